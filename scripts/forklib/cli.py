@@ -1,0 +1,121 @@
+"""The commands of scripts/fork.py."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from forklib import checks, export, history, upstream, verify, worktree
+from forklib.errors import ForkError
+
+Command = Callable[[Path, argparse.Namespace], int]
+
+
+def _open(root: Path, options: argparse.Namespace) -> int:
+    """make a git work tree with upstream as the base and one commit per patch"""
+    worktree.WorkTree(root, options.tree.resolve()).open()
+    print(f"opened {options.tree}")
+    return 0
+
+
+def _save(root: Path, options: argparse.Namespace) -> int:
+    """write the work tree's commits back to patches/, nemo/ and tests/"""
+    changed = worktree.WorkTree(root, options.tree.resolve()).save()
+    for path in changed:
+        print("saved" if (root / path).exists() else "removed", path)
+    if not changed:
+        print("nothing to save")
+    return 0
+
+
+def _rebase(root: Path, options: argparse.Namespace) -> int:
+    """move the series to another upstream release, stopping at a conflict"""
+    remarks = worktree.WorkTree(root, options.tree.resolve()).rebase(options.version)
+    print(*remarks, f"the series is saved on {options.version}; run `make lock verify` next", sep="\n")
+    return 0
+
+
+def _show(root: Path, options: argparse.Namespace) -> int:
+    """print a patch as an ordinary diff"""
+    with history.scratch_history(root) as scratch:
+        (patch,) = scratch.series.select([options.name])
+        sys.stdout.buffer.write(scratch.repository.run("show", "--format=%B", scratch.commits[patch.name]))
+    return 0
+
+
+def _export(root: Path, options: argparse.Namespace) -> int:
+    """write a `git am` file and a pull request description for each patch"""
+    print(*export.export(root, options.folder, options.names, options.signoff), sep="\n")
+    return 0
+
+
+def _verify(root: Path, options: argparse.Namespace) -> int:
+    """check that each patch's tests fail without it, by the declared symptom, and pass with it"""
+    return _report(verify.verify(root, options.names))
+
+
+def _reproduce(root: Path, options: argparse.Namespace) -> int:
+    """check that the reproduction tests fail on stock, by the declared symptom"""
+    return _report(verify.reproduce(root, options.names))
+
+
+def _check(root: Path, options: argparse.Namespace) -> int:
+    """look for unlisted patches, unowned files, upstream's text and an outdated patch table"""
+    faults = checks.faults(root)
+    print("\n".join(faults) or "no faults")
+    return int(bool(faults))
+
+
+def _fetch(root: Path, options: argparse.Namespace) -> int:
+    """download upstream's archives, and print a folder that gives stock when it is first on PYTHONPATH"""
+    upstream.read_sdist(upstream.read_pin(root), root / upstream.CACHE)
+    print(upstream.unpack_stock(root))
+    return 0
+
+
+def _report(verdicts: Iterable[verify.Verdict]) -> int:
+    failed = False
+    for patch, summary, faults in verdicts:
+        print(f"FAILED {patch.name}" if faults else f"ok     {patch.name}: {summary}", flush=True)
+        for fault in faults:
+            print(f"  {fault}", flush=True)
+        failed |= bool(faults)
+    return int(failed)
+
+
+def _parser(root: Path) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fork.py", description="Maintains the patch series: docs/maintaining.md.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(run: Command, tree: bool = False) -> argparse.ArgumentParser:
+        command = commands.add_parser(run.__name__.lstrip("_"), help=run.__doc__, description=run.__doc__)
+        command.set_defaults(run=run)
+        if tree:
+            default = worktree.DEFAULT_FOLDER
+            command.add_argument("--tree", type=Path, default=root / default, help=f"work tree (default: {default})")
+        return command
+
+    add(_open, tree=True)
+    add(_save, tree=True)
+    add(_show).add_argument("name", metavar="NAME")
+    exporting = add(_export)
+    exporting.add_argument("folder", type=Path, metavar="DIR")
+    exporting.add_argument("--signoff", action="store_true", help="add Signed-off-by with your git identity")
+    for command in (exporting, add(_verify), add(_reproduce)):
+        command.add_argument("names", nargs="*", default=[], metavar="NAME", help="patches (default: all)")
+    add(_rebase, tree=True).add_argument("version", metavar="VERSION")
+    add(_check)
+    add(_fetch)
+    return parser
+
+
+def main(root: Path, arguments: list[str]) -> int:
+    # Before Python 3.12, argparse takes no NAME after an option that follows DIR.
+    flags_last = sorted(arguments, key=lambda argument: argument == "--signoff")
+    options = _parser(root).parse_args(flags_last)
+    run: Command = options.run
+    try:
+        return run(root, options)
+    except ForkError as error:
+        print(f"fork.py: {error}", file=sys.stderr)
+        return 1

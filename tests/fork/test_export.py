@@ -1,0 +1,76 @@
+import pytest
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def apply_to_upstream(project, *mails):
+    project.git("switch", "--detach", "upstream-1.0")
+    project.git("am", *mails)
+    return (project.tree / "nemo/shapes.py").read_text()
+
+
+def test_mail_carries_edits_modules_and_tests(project, out):
+    expected = project.git("rev-parse", "HEAD^{tree}")
+    project.fork("export", out)
+    apply_to_upstream(project, out / "0001-area.patch")
+    assert project.git("rev-parse", "HEAD^{tree}") == expected
+    message = project.git("log", "-1", "--format=%an%n%B")
+    assert message == "Test Author\nFix area\n\nWhy this fix.\n\nBug: https://example.org/issues/12\n\n"
+    description = (out / "0001-area.md").read_text()
+    for part in ("# Fix area", "Overview", "Collection", "Changelog", "Usage", "Checks run", "Fixes https://example"):
+        assert part in description
+
+
+def test_patch_applies_without_an_unrelated_neighbour_in_the_same_file(project, out):
+    project.edit("def describe(name):", "def describe(name=''):")
+    project.commit("describe")
+    project.fork("save")
+    project.fork("export", out, "describe")
+    assert sorted(path.name for path in out.iterdir()) == ["0002-describe.md", "0002-describe.patch"]
+    shapes = apply_to_upstream(project, out / "0002-describe.patch")
+    assert "name=''" in shapes and "product" not in shapes
+
+
+def test_patch_that_builds_on_another_must_say_so(project, out):
+    project.edit("product(width, height)", "abs(product(width, height))")
+    project.commit("sign")
+    project.fork("save")
+    assert "patches/sign.patch builds on an earlier patch in nemo/shapes.py" in project.fork("export", out, ok=False)
+    assert not out.exists()
+
+    project.git("commit", "--amend", "--no-edit", "--trailer", "Requires: area")
+    project.fork("save")
+    project.fork("export", out, "sign")
+    assert "Requires: area" in (out / "0002-sign.md").read_text()
+    assert "abs(product" in apply_to_upstream(project, *sorted(out.glob("*.patch")))
+
+
+def test_requires_must_be_complete_and_meant_for_upstream(project):
+    project.commit("second", "Requires: area", "Forwarded: not-needed", files={"nemo/second.py": ""})
+    project.commit("third", "Requires: second", files={"nemo/third.py": ""})
+    assert "can't require the fork-only second" in project.fork("save", ok=False)
+    project.git("commit", "--amend", "--no-edit", "--trailer", "Forwarded: not-needed")
+    assert "add area to Requires" in project.fork("save", ok=False)
+
+
+def test_fork_only_patch_is_left_out_unless_named(project, out):
+    project.commit("ours", "Forwarded: not-needed", files={"nemo/ours.py": ""})
+    project.fork("save")
+    assert "left out ours: fork-only" in project.fork("export", out)
+    assert not (out / "0002-ours.patch").exists()
+    project.fork("export", out, "ours")
+    assert (out / "0002-ours.patch").exists()
+
+
+def test_signoff_is_the_submitters_own(project, out):
+    submitter = {"GIT_COMMITTER_NAME": "Test Submitter", "GIT_COMMITTER_EMAIL": "submitter@example.org"}
+    nobody = dict.fromkeys([*submitter, "EMAIL"])
+    assert "needs your git identity" in project.fork("export", out, "--signoff", ok=False, **nobody)
+    project.fork("export", out, "--signoff", "area", **submitter)
+    apply_to_upstream(project, out / "0001-area.patch")
+    assert "\nSigned-off-by: Test Submitter <submitter@example.org>\n" in project.git("log", "-1", "--format=%B")
