@@ -1,0 +1,65 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""WER of a batch that is decoded in pieces, as the fused transducer joint does it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+
+class SubBatchWER:
+    """Sums the errors and words of one batch's sub-batches, and meets the other ranks at most once.
+
+    Collectives are paired across ranks by their order alone. Batch sizes may differ between ranks, and with them the
+    number of sub-batches, so nothing that runs per sub-batch may issue one: the rank with more would wait for ever.
+
+    Args:
+        metric: Decodes and scores a sub-batch. Its ``compute()`` gives the rate, the errors and the reference words.
+        keep_hypotheses: Whether to collect the decoded hypotheses in ``hypotheses``, which is None otherwise.
+    """
+
+    def __init__(self, metric: Metric, keep_hypotheses: bool = False) -> None:
+        self._metric: Any = metric
+        self._counts: list[torch.Tensor] = []
+        self.hypotheses: list[Any] | None = [] if keep_hypotheses else None
+
+    def update(self, **sub_batch: torch.Tensor) -> None:
+        """Scores one sub-batch on this rank alone, and leaves the metric reset. Takes the metric's own arguments."""
+        # WER.update replaces its counts instead of adding to them, so the running totals have to live here.
+        try:
+            with _without_sync(self._metric):
+                self._metric.update(**sub_batch)
+                if self.hypotheses is not None:
+                    self.hypotheses.extend(self._metric.get_hypotheses())
+                _, errors, words = self._metric.compute()
+            self._counts.append(torch.stack([errors, words]))
+        finally:
+            self._metric.reset()
+
+    def compute(self, sync: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Gives total errors over total words, then the two totals.
+
+        Args:
+            sync: Whether to add the other ranks' counts, if the metric itself would. Every rank must then call.
+        """
+        metric, totals = self._metric, torch.stack(self._counts).sum(dim=0)
+        if sync and metric._to_sync and metric.distributed_available_fn():
+            gather = metric.dist_sync_fn or gather_all_tensors
+            totals = torch.stack(gather(totals, group=metric.process_group)).sum(dim=0)
+        errors, words = totals
+        return errors / words, errors, words
+
+
+@contextmanager
+def _without_sync(metric: Metric) -> Iterator[None]:
+    # torchmetrics reads sync_on_compute only in the constructor; this is the switch that compute() obeys.
+    previous, metric._to_sync = metric._to_sync, False
+    try:
+        yield
+    finally:
+        metric._to_sync = previous
