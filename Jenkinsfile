@@ -1,0 +1,46 @@
+// Agents need Linux, git, make and Python 3.10 to 3.13 with venv. The make targets install the rest.
+pipeline {
+    agent { label 'linux' }
+
+    options {
+        timeout(time: 2, unit: 'HOURS')
+        disableConcurrentBuilds()
+    }
+
+    triggers { cron('H 2 * * *') }
+
+    parameters {
+        booleanParam(name: 'VERIFY', defaultValue: false, description: 'Verify each patch alone, as the nightly run does')
+        booleanParam(name: 'GPU', defaultValue: false, description: 'Run the gpu tests on an agent labelled gpu')
+    }
+
+    stages {
+        stage('Lint and types') {
+            steps { sh 'make lint typecheck' }
+        }
+        stage('Test') {
+            steps { sh 'make test ARGS=--junitxml=build/junit.xml' }
+            post { always { junit 'build/junit.xml' } }
+        }
+        stage('Reproduce on stock') {
+            steps { sh 'make reproduce' }
+        }
+        stage('Verify each patch') {
+            when {
+                anyOf {
+                    triggeredBy 'TimerTrigger'
+                    expression { params.VERIFY }
+                }
+            }
+            steps { sh 'make verify' }
+        }
+        stage('GPU') {
+            when {
+                beforeAgent true
+                expression { params.GPU }
+            }
+            agent { label 'gpu' }
+            steps { sh 'make test-gpu' }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+# Every target sets up what it needs. PYTHON picks the interpreter (3.10 to 3.13), ARGS goes to pytest.
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 2
+BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lock.txt
+FORK := $(BIN)/python scripts/fork.py
+BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
+
+.PHONY: install demo test test-gpu lint format typecheck reproduce verify lock
+.NOTPARALLEL:
+
+install: $(VENV)/.fork
+
+$(VENV)/.tools: requirements/dev.txt requirements/lock.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP_INSTALL) --requirement requirements/dev.txt
+	touch $@
+
+$(VENV)/.fork: $(VENV)/.tools $(BUILD_INPUTS) build/editable/nemo/__init__.py
+	$(PIP_INSTALL) --editable ".[asr]"
+	$(FORK) fetch
+	touch $@
+
+# Has no recipe of its own: if the assembled tree is deleted, the install above runs again.
+build/editable/nemo/__init__.py:
+
+demo: install
+	$(BIN)/python -u scripts/demo.py
+
+test: install
+	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+# pytest exits with 5 when nothing is marked `gpu`.
+test-gpu: install
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
+	$(BIN)/python -m pytest -m gpu $(ARGS) || [ $$? -eq 5 ]
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+typecheck: install
+	$(BIN)/mypy
+
+reproduce verify: install
+	PYTEST_ADDOPTS="-n $(JOBS)" $(FORK) $@
+
+# Keeps the versions that still fit. ARGS=--upgrade moves them all.
+lock: $(VENV)/.tools
+	echo ".[asr]" | $(BIN)/uv pip compile requirements/dev.txt - --universal --python-version 3.10 --quiet \
+		--no-header --no-annotate --no-emit-package nemo-toolkit --output-file requirements/lock.txt $(ARGS)
