@@ -13,8 +13,8 @@ Command = Callable[[Path, argparse.Namespace], int]
 
 def _open(root: Path, options: argparse.Namespace) -> int:
     """make a git work tree with upstream as the base and one commit per patch"""
-    worktree.WorkTree(root, options.tree.resolve()).open()
-    print(f"opened {options.tree}")
+    remarks = worktree.WorkTree(root, options.tree.resolve()).open()
+    print(*remarks, f"opened {options.tree}", sep="\n")
     return 0
 
 
@@ -116,6 +116,6 @@ def main(root: Path, arguments: list[str]) -> int:
     run: Command = options.run
     try:
         return run(root, options)
-    except ForkError as error:
+    except (ForkError, OSError) as error:
         print(f"fork.py: {error}", file=sys.stderr)
         return 1

@@ -76,11 +76,9 @@ def export(root: Path, folder: Path, names: list[str], signoff: bool) -> list[st
                 report.append(f"wrote {folder / stem}.patch and .md")
             elif not names:
                 report.append(f"left out {patch.name}: fork-only")
-    try:
-        files.write(folder, output)
-    except OSError as error:
-        raise ForkError(f"can't write to {folder} ({error.strerror}). Choose another folder.") from None
-    return report
+    files.write(folder, output)
+    others = sorted(path.name for path in folder.glob("*.patch") if path.name not in output)
+    return report + [f"note: {folder / name} is not part of this export" for name in others]
 
 
 def description(patch: Patch, history: History) -> str:
@@ -90,11 +88,12 @@ def description(patch: Patch, history: History) -> str:
     links = [f"Fixes {url}" for url in patch.values("Bug")] + [f"See also {url}" for url in patch.values("Competes")]
     failures = [f"`{case.selector}` fails without it, with `{case.symptom.pattern}`" for case in patch.reproductions]
     tests = [f"Run the tests with `python -m pytest {' '.join(patch.test_modules)}`"] if patch.test_modules else []
+    usage = [value.replace("\n ", "\n") for key, value in patch.fields if key == "Usage"]  # may hold a code block
     sections = {
         "Overview": patch.body or patch.subject,
         "Collection": ", ".join(collections) or "Core",
         "Changelog": _bullets(patch.values("Change") or [patch.subject]),
-        "Usage": "\n\n".join(patch.values("Usage")) or "Nothing changes in how NeMo is called or configured.",
+        "Usage": "\n\n".join(usage) or "Nothing changes in how NeMo is called or configured.",
         "Checks run": _bullets(patch.values("Checked") or ["None recorded"]),
         "Tests": _bullets(tests + failures),
         "Related": _bullets(links),

@@ -35,7 +35,7 @@ class Repository:
         environment.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
         environment.update(GIT_COMMITTER_NAME=TOOL_NAME, GIT_COMMITTER_EMAIL=TOOL_EMAIL)
         # An explicit git folder keeps a damaged work tree from falling through to the repository around it.
-        options = ["--git-dir=.git", "-c", f"core.excludesFile={os.devnull}", "-c", "gc.auto=0"]
+        options = ["--git-dir=.git", "-c", "gc.auto=0"]
         try:
             git = subprocess.run(
                 ["git", *options, *arguments], cwd=self.path, env=environment, input=stdin, capture_output=True
@@ -44,7 +44,7 @@ class Repository:
             raise ForkError("git is not on the PATH. Install it.") from None
         if git.returncode:
             output = (git.stdout + git.stderr).decode(errors="replace").strip()
-            raise GitError(f"git {arguments[0]} failed in {self.path}:\n{output}")
+            raise GitError(f"git {' '.join(arguments[:3])} failed in {self.path}:\n{output}")
         return git.stdout
 
     def text(self, *arguments: str) -> str:
@@ -55,6 +55,13 @@ class Repository:
 
     def content(self, commit: str, path: str) -> bytes:
         return self.run("cat-file", "blob", f"{commit}:{path}")
+
+    def uncommitted(self) -> str:
+        """Changed and untracked files, less those that the user's own settings ignore, as `git status` shows them."""
+        query = ["git", "config", "--path", "core.excludesFile"]
+        configured = subprocess.run(query, cwd=self.path, capture_output=True, text=True).stdout.strip()
+        ignores = ["-c", f"core.excludesFile={configured}"] if configured else []
+        return self.text(*ignores, "status", "--porcelain", "--untracked-files=all")
 
     def conflicts(self) -> list[str]:
         return self.text("diff", "--name-only", "--diff-filter=U").splitlines()

@@ -90,7 +90,10 @@ def changed_files(patch: Patch, tree: Files, root: Path, under: str = "") -> Fil
 def _check_requires(patch: Patch, earlier: dict[str, Patch]) -> None:
     for name in patch.requires:
         if name not in earlier:
-            raise ForkError(f"{patch.path}: requires {name}, which doesn't come before it in the series.")
+            raise ForkError(
+                f"the patch {patch.name} requires {name}, which doesn't come before it. If {name} was dropped or "
+                "upstream has absorbed it, take it out of Requires: reword the commit in the work tree, and save."
+            )
         if earlier[name].fork_only and not patch.fork_only:
             raise ForkError(f"{patch.path}: is meant for upstream, so it can't require the fork-only {name}.")
         if missing := [other for other in earlier[name].requires if other not in patch.requires]:

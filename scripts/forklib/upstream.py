@@ -59,8 +59,16 @@ def read_pin(root: Path) -> Pin:
 
 
 def pin_release(version: str, cache: Path) -> Pin:
-    """Downloads another release into the cache, and pins what arrived."""
-    paths = [_download(version, cache, binary) for binary in (True, False)]
+    """Brings another release into the cache, and pins what arrived."""
+    paths = []
+    for binary, variable, ending in ((True, WHEEL_VARIABLE, r"-.*\.whl"), (False, SDIST_VARIABLE, r"\.tar\.gz")):
+        given = _given_file(variable)
+        # The variable may just as well name the release that the series is leaving.
+        if given and re.fullmatch(rf"{DISTRIBUTION}-{re.escape(version)}{ending}", given.name):
+            files.write(cache, {given.name: given.read_bytes()})
+            paths.append(cache / given.name)
+        else:
+            paths.append(_download(version, cache, binary))
     return parse_pin("".join(f"{files.sha256(path.read_bytes())}  {path.name}\n" for path in paths))
 
 
@@ -97,18 +105,22 @@ def _obtain(pin: Pin, cache: Path, binary: bool) -> Path:
     # A variable left over from the previous pin must not block a release that `rebase` has just cached.
     if path.is_file() and files.sha256(path.read_bytes()) == archive.sha256:
         return path
-    if given := os.environ.get(variable):
-        # Installers run the build in the source folder; PWD is still where the user typed the command.
-        path = Path(os.environ.get("PWD", ""), Path(given).expanduser())
-        if not path.is_file():
-            raise ForkError(f"{variable} names {path}, which is not a file. Give the full path of {archive.filename}.")
-    else:
-        path = _download(pin.version, cache, binary)
+    path = _given_file(variable) or _download(pin.version, cache, binary)
     if (found := files.sha256(path.read_bytes())) != archive.sha256:
         raise ForkError(
             f"{path} has sha256 {found}, but {PIN_FILE} pins {archive.sha256}. "
             f"Get {archive.filename} from PyPI and set {variable} to its path."
         )
+    return path
+
+
+def _given_file(variable: str) -> Path | None:
+    if not (given := os.environ.get(variable)):
+        return None
+    # Installers run the build in the source folder; PWD is still where the user typed the command.
+    path = Path(os.environ.get("PWD", ""), Path(given).expanduser())
+    if not path.is_file():
+        raise ForkError(f"{variable} names {path}, which is not a file. Give the full path of upstream's archive.")
     return path
 
 

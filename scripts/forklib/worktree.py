@@ -32,10 +32,11 @@ class WorkTree:
     def _git(self) -> Repository:
         return Repository(self.folder)
 
-    def open(self) -> None:
-        """Makes the branch hold the saved series. Other branches, stashes and the reflog stay."""
+    def open(self) -> list[str]:
+        """Makes the branch hold the saved series; other branches and stashes stay. Returns remarks for the user."""
+        previous, remarks = None, []
         if (self.folder / _STATE_FILE).exists():
-            self._require_saved()
+            previous = self._saved_tip()
         elif self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
             raise ForkError(f"{self.folder} exists and is not a work tree. Move it away, or choose another --tree.")
         else:
@@ -43,9 +44,16 @@ class WorkTree:
                 pass  # a series that can't be opened fails here, and leaves no half-made folder in the way
             Repository.create(self.folder, BRANCH)
         opened = history.commit_series(self._git, self.root)
+        # What was saved may since have been reverted in the repository, and then this is its only copy.
+        if previous and previous != opened.tip and self._render(previous) != self._render(opened.tip):
+            self._git.run("branch", "--force", f"replaced/{previous[:8]}", previous)
+            remarks.append(
+                f"the repository has changed; the earlier commits are on the branch replaced/{previous[:8]}"
+            )
         self._git.run("checkout", "--quiet", "-B", BRANCH, opened.tip)
         paths = [*opened.series.definition(), *(path for patch in opened.series.patches for path in patch.owned)]
         self._record(_LastSync(opened.tip, {path: self._stored_hash(path) for path in paths}))
+        return remarks
 
     def save(self) -> list[str]:
         """Writes what the commits changed since the last open or save to the repository. Returns those paths."""
@@ -59,10 +67,15 @@ class WorkTree:
         for path in sorted(at_stake):
             known = last.hashes.get(path)
             if self._stored_hash(path) not in (known, wanted.get(path, known)):
+                remedy = (
+                    f"Run `fork.py open --tree NEW`; in NEW, run `git fetch {self.folder} {BRANCH}` and cherry-pick "
+                    "your commits; then `fork.py save --tree NEW`."
+                    if path in definition or path.startswith("patches/")
+                    else "Merge the two copies, put the result in both places, and save again."
+                )
                 raise ForkError(
                     f"{path} changed in the repository since {self.folder} was opened, and the commits there clash "
-                    "with that. Nothing was written. If both changed this file, make the two copies equal; "
-                    "otherwise open a second work tree with --tree and cherry-pick your commits into it."
+                    f"with that. Nothing was written. {remedy}"
                 )
         files.write(self.root, {path: after[path] for path in changed if path in after})
         for path in set(changed) - after.keys():
@@ -72,7 +85,7 @@ class WorkTree:
 
     def rebase(self, version: str) -> list[str]:
         """Replays the series on another release and saves it. Returns remarks for the maintainer."""
-        self.open()
+        remarks = self.open()
         old, cache = series.load(self.root), self.root / upstream.CACHE
         pin = upstream.pin_release(version, cache)
         if pin.version == old.pin.version:
@@ -88,9 +101,11 @@ class WorkTree:
                 f"The repository is unchanged. In {self.folder}, mend those files, `git add` them and run "
                 "`git rebase --continue`; then run `scripts/fork.py save`. `git rebase --abort` goes back."
             ) from None
-        self.save()
+        try:
+            self.save()
+        except ForkError as error:
+            raise ForkError(f"{self.folder} is now on {version}, but could not be saved: {error}") from None
         new = {patch.name: patch for patch in assembly.assemble(self.root, cache).series.patches}
-        remarks = []
         for patch in old.patches:
             if patch.name not in new:
                 remarks.append(f"{patch.name} was dropped: {version} already has all of it")
@@ -104,20 +119,21 @@ class WorkTree:
         definition = stack.definition()
         return definition | owned, set(definition)
 
-    def _require_saved(self) -> None:
+    def _saved_tip(self) -> str:
         saved = self._last_sync().tip
         if self._clean_tip() != saved:
             raise ForkError(
                 f"{self.folder} has commits that aren't saved. Run `scripts/fork.py save`, "
                 f"or give them up with `git reset --hard {saved[:12]}` there."
             )
+        return saved
 
     def _clean_tip(self) -> str:
         if any((self.folder / ".git" / name).exists() for name in _UNFINISHED):
             raise ForkError(f"{self.folder} is in the middle of a git operation. Finish or abort it; see git status.")
         if self._git.text("branch", "--show-current") != BRANCH:
             raise ForkError(f"{self.folder} is not on the branch '{BRANCH}'. Run `git switch {BRANCH}` there.")
-        if status := self._git.text("status", "--porcelain", "--untracked-files=all"):
+        if status := self._git.uncommitted():
             raise ForkError(f"{self.folder} has uncommitted work. Commit or stash it first:\n{status}")
         return self._git.text("rev-parse", "HEAD")
 
@@ -127,7 +143,13 @@ class WorkTree:
     def _last_sync(self) -> _LastSync:
         if not (self.folder / _STATE_FILE).exists():
             raise ForkError(f"{self.folder} is not a work tree. Run `scripts/fork.py open` first.")
-        return _LastSync(**json.loads((self.folder / _STATE_FILE).read_bytes()))
+        try:
+            return _LastSync(**json.loads((self.folder / _STATE_FILE).read_bytes()))
+        except (ValueError, TypeError):
+            raise ForkError(
+                f"{self.folder / _STATE_FILE} is damaged. Open another work tree with --tree, and fetch this one's "
+                "commits into it."
+            ) from None
 
     def _record(self, sync: _LastSync) -> None:
         self._git.run("update-ref", "refs/fork/saved", sync.tip)  # keeps the commit from git's garbage collection

@@ -74,3 +74,11 @@ def test_signoff_is_the_submitters_own(project, out):
     project.fork("export", out, "--signoff", "area", **submitter)
     apply_to_upstream(project, out / "0001-area.patch")
     assert "\nSigned-off-by: Test Submitter <submitter@example.org>\n" in project.git("log", "-1", "--format=%B")
+
+
+def test_usage_keeps_its_lines_and_leftovers_are_pointed_out(project, out):
+    project.commit("idea", "Usage: ```\n if ready:\n     go()\n ```", files={"nemo/idea.py": ""})
+    project.fork("save")
+    project.fork("export", out, "area")
+    assert "0001-area.patch is not part of this export" in project.fork("export", out, "idea")
+    assert "```\nif ready:\n    go()\n```" in (out / "0002-idea.md").read_text()

@@ -66,3 +66,24 @@ def test_release_must_be_another_one_that_exists(project, version, message):
     before = snapshot(project.root)
     assert message in project.fork("rebase", version, ok=False)
     assert snapshot(project.root) == before
+
+
+def test_new_release_can_be_given_offline(project):
+    pin = publish(project.index, "2.0")
+    wheel, sdist = (project.index / line.split()[1] for line in pin.splitlines())
+    project.fork("rebase", "2.0", PIP_FIND_LINKS=None, NEMO_UPSTREAM_WHEEL=wheel, NEMO_UPSTREAM_SDIST=sdist)
+    assert (project.root / "requirements/upstream.sha256").read_text() == pin
+
+
+def test_absorbed_requirement_says_how_to_go_on(project):
+    project.edit("len(shapes)", "len(list(shapes))")
+    project.commit("count")
+    project.commit("later", "Requires: count", files={"nemo/later.py": ""})
+    project.fork("save")
+    publish(project.index, "2.0", SHAPES.replace("len(shapes)", "len(list(shapes))"))
+    output = project.fork("rebase", "2.0", ok=False)
+    assert "is now on 2.0" in output and "take it out of Requires" in output
+    project.git(
+        "commit", "--amend", "--message", project.git("log", "-1", "--format=%B").replace("Requires: count", "")
+    )
+    assert "removed patches/count.patch" in project.fork("save")

@@ -1,5 +1,6 @@
 """open, save and show."""
 
+import re
 import shutil
 
 import pytest
@@ -133,6 +134,12 @@ def test_save_refuses_a_series_that_moved_on(project, tmp_path):
     project.git("commit", "--all", "--amend", "--no-edit", cwd=other)
     assert "patches/series changed in the repository" in project.fork("save", "--tree", other, ok=False)
 
+    project.fork("open", "--tree", tmp_path / "new")
+    project.git("fetch", other, "steady", cwd=tmp_path / "new")
+    project.git("checkout", "FETCH_HEAD", "--", "nemo/shapes.py", cwd=tmp_path / "new")
+    project.git("commit", "--amend", "--no-edit", cwd=tmp_path / "new")
+    assert "saved patches/pulled.patch" in project.fork("save", "--tree", tmp_path / "new")
+
 
 @pytest.mark.parametrize(
     "git_commands, files, fields, message",
@@ -171,3 +178,21 @@ def test_show_prints_a_diff_that_git_applies(project, tmp_path):
     project.git("apply", tmp_path / "area.diff")
     assert snapshot(project.tree) == patched
     assert "no patch is named 'volume'. patches/series has: area" in project.fork("show", "volume", ok=False)
+
+
+def test_open_keeps_saved_work_that_the_repository_has_lost(project):
+    before = snapshot(project.root)
+    project.edit("len(shapes)", "'precious'")
+    project.amend()
+    project.fork("save")
+    (project.root / "patches/area.patch").write_bytes(before["patches/area.patch"])
+    branch = re.search(r"replaced/\w+", project.fork("open"))[0]
+    assert "precious" in project.git("show", f"{branch}:nemo/shapes.py")
+
+
+def test_files_that_the_user_ignores_everywhere_block_nothing(project, tmp_path):
+    write(tmp_path, {"ignore": ".idea/\n", "gitconfig": f"[core]\nexcludesFile = {tmp_path / 'ignore'}\n"})
+    write(project.tree, {".idea/state.xml": "mine"})
+    for command in ("save", "open"):
+        project.fork(command, GIT_CONFIG_GLOBAL=tmp_path / "gitconfig")
+    assert (project.tree / ".idea/state.xml").read_text() == "mine"

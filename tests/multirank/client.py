@@ -57,7 +57,7 @@ class Job:
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, preload: bytes) -> None:
         self.connection, theirs = Pipe()
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)}
         environment.update(_SERVER_ENVIRONMENT, PYTHONPATH=os.pathsep.join(sys.path))
@@ -72,21 +72,29 @@ class _Server:
             start_new_session=True,
         )
         theirs.close()
+        self.connection.send_bytes(preload)
 
     def stop(self) -> None:
         self.connection.close()
         self.process.wait()
 
 
-_server: _Server | None = None
+# By pickled preload, the most recently used last. Each holds its own copy of NeMo, so only a few are kept.
+_servers: dict[bytes, _Server] = {}
+_MOST_SERVERS = 3
 
 
 @atexit.register
-def _stop_server() -> None:
-    global _server
-    server, _server = _server, None
-    if server:
-        server.stop()
+def _stop_servers(keep: int = 0) -> None:
+    while len(_servers) > keep:
+        _servers.pop(next(iter(_servers))).stop()
+
+
+def _server_for(preload: Callable[[], object] | None) -> _Server:
+    key = pickle.dumps(preload)
+    _servers[key] = _servers.pop(key, None) or _Server(key)
+    _stop_servers(keep=_MOST_SERVERS)
+    return _servers[key]
 
 
 def run_ranks(
@@ -95,6 +103,7 @@ def run_ranks(
     *args: Any,
     patience: float = 3.0,
     timeout: float = 240.0,
+    preload: Callable[[], object] | None = None,
     **kwargs: Any,
 ) -> list[Result]:
     """Calls `function(*args, **kwargs)` on each rank, with the variables that torchrun sets, and returns the results.
@@ -107,19 +116,19 @@ def run_ranks(
         function: What a rank does. It starts its own process group, or lets a Trainer do so.
         patience: Seconds without work on any rank that make a deadlock. It must exceed any deliberate sleep.
         timeout: Seconds after which ranks that are still working are given up.
+        preload: Runs before NeMo is imported, for settings that an import reads. Each one gets its own server.
 
     Raises:
         Deadlock, RankFailed, TooSlow: After every process that the ranks started has been ended.
     """
-    global _server
     call = pickle.dumps((function, args, kwargs))
-    _server = _server or _Server()
+    server = _server_for(preload)
     with tempfile.TemporaryDirectory(prefix='ranks-') as folder:
         try:
-            _server.connection.send(Job(world_size, call, sys.path, Path(folder), patience, timeout))
-            outcome = _server.connection.recv()
+            server.connection.send(Job(world_size, call, sys.path, Path(folder), patience, timeout))
+            outcome = server.connection.recv()
         except BaseException as error:  # Ctrl-C and pytest-timeout too
-            _stop_server()
+            _stop_servers()
             if isinstance(error, EOFError | ConnectionError):
                 raise RuntimeError('The rank server died. Its own message is in the captured stderr.') from error
             raise

@@ -112,7 +112,9 @@ def _fate(folder: Path, rank: int, pid: int) -> str:
     if (error := folder / f'{rank}.error').exists():
         return f'raised:\n{error.read_text()}'
     if death := _death(pid):
-        return f'{death}.'
+        log = folder / f'{rank}.log'
+        output = log.read_text(errors='replace').partition('Fatal Python error')[0] if log.exists() else ''
+        return '\n'.join([f'{death}. Its last output:', *output.splitlines()[-3:]])
     if (folder / f'{rank}.result').exists():
         return 'finished.'
     stack_file, stack = folder / f'{rank}.stack', ''
@@ -141,6 +143,8 @@ def _run(job: Job, connection: Connection) -> list[bytes] | Exception:
 
 
 def serve(connection: Connection) -> None:
+    if preload := connection.recv():
+        preload()
     importlib.import_module('nemo.collections.asr')
     gc.freeze()  # a collection in a rank would otherwise copy every page of what was imported
     processes.adopt_orphans()

@@ -7,12 +7,15 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
+from tests.collections.asr import tone_corpus
+from tests.collections.asr.tiny_models import build_model, build_trainer, lhotse_set
 from tests.multirank import Deadlock, RankFailed, TooSlow, run_ranks
 from tests.multirank.collectives import recorded_collectives
 
@@ -47,6 +50,33 @@ def test_results_and_output_come_back_in_rank_order(capsys):
     assert 'hello from 2' in capsys.readouterr().out
 
 
+def fit(manifest):
+    trainer = build_trainer()
+    model = build_model('rnnt', trainer, train_ds=lhotse_set(manifest, batch_size=2))
+    before = model.joint.enc.weight.sum().item()
+    trainer.fit(model)
+    return trainer.global_step, before, model.joint.enc.weight.sum().item()
+
+
+def test_real_trainer_shares_the_batches_and_the_gradients(tmp_path):
+    manifest = tone_corpus.write_manifest(tmp_path / 'set.json', tone_corpus.random_texts(8, seed=0))
+    first, second = run_ranks(2, fit, manifest)
+    assert first == second
+    steps, before, after = first
+    assert steps == 2
+    assert before != after
+
+
+def preload_a_setting(value):
+    assert 'nemo' not in sys.modules
+    os.environ['SETTING'] = value
+
+
+def test_preload_runs_before_nemo_is_imported_and_only_for_its_jobs():
+    assert run_ranks(1, os.getenv, 'SETTING', preload=partial(preload_a_setting, 'on')) == ['on']
+    assert run_ranks(1, os.getenv, 'SETTING') == [None]
+
+
 def leave_a_mark():
     marked = 'MARK' in os.environ
     os.environ['MARK'] = '1'
@@ -75,7 +105,8 @@ def wait_for_different_things():
 def loaded_machine():
     cores = min(len(os.sched_getaffinity(0)), 8)
     run_ranks(1, os.getpid)  # the server's import need not suffer the load
-    hogs = [subprocess.Popen([sys.executable, '-c', 'while True: pass']) for _ in range(3 * cores)]
+    hog_program = f'import os\nwhile os.getppid() == {os.getpid()}: pass'  # ends even if this process is killed
+    hogs = [subprocess.Popen([sys.executable, '-c', hog_program]) for _ in range(3 * cores)]
     yield
     for hog in hogs:
         hog.kill()

@@ -60,7 +60,9 @@ def run_trainer(kind, action, weights=None, **config):
 def one_process_wer(kind, data, weights):
     """The reference: no sub-batches and no other rank."""
     joint = {'fused_batch_size': 1000} if kind == 'sampled' else {'fuse_loss_wer': False}
-    (run,) = run_ranks(1, run_trainer, kind, 'validate', validation_ds=data, joint=joint, weights=weights)
+    (run,) = run_ranks(
+        1, run_trainer, kind, 'validate', weights, validation_ds=data, joint=joint, compute_eval_loss=False
+    )
     assert run.metrics['val_wer'] != 1, 'a model that says nothing scores 1 however its errors are summed'
     return run.metrics['val_wer']
 
@@ -81,11 +83,12 @@ class TestUnevenBatchesFinish:
         expected = pytest.approx(one_process_wer(kind, data, runs[0].weights))
         assert [run.metrics['test_wer' if action == 'test' else 'val_wer'] for run in runs] == [expected] * len(sizes)
 
-    def test_only_the_last_of_several_batches_is_short(self, manifest):
+    @pytest.mark.parametrize('kind', ['rnnt', 'tdt'])
+    def test_only_the_last_of_several_batches_is_short(self, manifest, kind):
         data = lhotse_set(manifest(130), batch_size=24)
-        runs = run_ranks(2, run_trainer, 'rnnt', 'validate', validation_ds=data, compute_eval_loss=False)
+        runs = run_ranks(2, run_trainer, kind, 'validate', validation_ds=data, compute_eval_loss=False)
         assert [run.batch_sizes for run in runs] == [[24, 24, 24], [24, 24, 10]]
-        expected = pytest.approx(one_process_wer('rnnt', data, runs[0].weights))
+        expected = pytest.approx(one_process_wer(kind, data, runs[0].weights))
         assert [run.metrics['val_wer'] for run in runs] == [expected] * 2
 
     @pytest.mark.parametrize('sizes', [[8, 2], [4, 4, 2]])
@@ -195,6 +198,7 @@ def score_after_a_decoding_error(kind):
     broken.encoded = broken.encoded[:, :-1]
     with pytest.raises(RuntimeError, match='shapes'):
         broken.score(2, training=True)
+    assert model.joint.training, 'the metric no longer syncs as it did'
     model.wer.update(batch.encoded, batch.lengths, batch.targets, batch.target_lengths)
     return model.wer.compute()[2].item()
 
@@ -215,3 +219,20 @@ def test_hypotheses_of_all_sub_batches_are_kept_and_the_metric_is_left_reset():
     ((kept, expected, words_left),) = run_ranks(1, keep_hypotheses)
     assert kept == expected
     assert words_left == 0
+
+
+def score_with_a_metric_of_plain_numbers():
+    from nemo.collections.asr.metrics.wer import WER
+
+    class PlainWER(WER):
+        def compute(self):
+            return tuple(value.item() for value in super().compute())
+
+    batch = Batch(build_model('rnnt'), SKEWED)
+    batch.model.joint.set_wer(PlainWER(batch.model.decoding, log_prediction=False))
+    return batch.count(), batch.score(2)
+
+
+def test_metric_may_compute_plain_numbers():
+    ((counts, score),) = run_ranks(1, score_with_a_metric_of_plain_numbers)
+    assert score[1:] == counts

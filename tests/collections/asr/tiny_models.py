@@ -18,6 +18,8 @@ _PROMPTS = {'prompt_dictionary': {'en': 0, 'auto': 1}, 'num_prompts': 2}
 MODEL_CLASSES = {
     'rnnt': 'EncDecRNNTBPEModel',
     'sampled': 'EncDecRNNTBPEModel',
+    'tdt': 'EncDecRNNTBPEModel',
+    'multiblank': 'EncDecRNNTBPEModel',
     'hat': 'EncDecRNNTBPEModel',
     'hybrid': 'EncDecHybridRNNTCTCBPEModel',
     'prompt': 'EncDecRNNTBPEModelWithPrompt',
@@ -110,6 +112,14 @@ def _config(kind):
     }
     if kind == 'sampled':
         config['joint'].update(_target_=f'{_MODULES}.SampledRNNTJoint', n_samples=4)
+    if kind == 'tdt':
+        config['joint']['num_extra_outputs'] = 3
+        config['decoding'].update(model_type='tdt', durations=[])
+        config['loss'] = {'loss_name': 'tdt', 'tdt_kwargs': {'durations': [0, 1, 2], 'sigma': 0.02}}
+    if kind == 'multiblank':
+        config['joint']['num_extra_outputs'] = 2
+        config['decoding'].update(model_type='multiblank', big_blank_durations=[])
+        config['loss'] = {'loss_name': 'multiblank_rnnt', 'multiblank_rnnt_kwargs': {'big_blank_durations': [2, 4]}}
     if kind == 'hat':
         config['joint'].update(_target_=f'{_MODULES}.HATJoint')
     if 'hybrid' in kind:

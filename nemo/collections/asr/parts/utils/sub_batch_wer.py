@@ -19,12 +19,14 @@ class SubBatchWER:
     number of sub-batches, so nothing that runs per sub-batch may issue one: the rank with more would wait for ever.
 
     Args:
-        metric: Decodes and scores a sub-batch. Its ``compute()`` gives the rate, the errors and the reference words.
+        joint: Its ``wer`` metric decodes and scores a sub-batch, and computes the rate, the errors and the words.
         keep_hypotheses: Whether to collect the decoded hypotheses in ``hypotheses``, which is None otherwise.
     """
 
-    def __init__(self, metric: Metric, keep_hypotheses: bool = False) -> None:
-        self._metric: Any = metric
+    def __init__(self, joint: torch.nn.Module, keep_hypotheses: bool = False) -> None:
+        self._joint = joint
+        self._training = joint.training
+        self._metric: Any = joint.wer
         self._counts: list[torch.Tensor] = []
         self.hypotheses: list[Any] | None = [] if keep_hypotheses else None
 
@@ -36,19 +38,22 @@ class SubBatchWER:
                 self._metric.update(**sub_batch)
                 if self.hypotheses is not None:
                     self.hypotheses.extend(self._metric.get_hypotheses())
-                _, errors, words = self._metric.compute()
-            self._counts.append(torch.stack([errors, words]))
+                _, *counts = self._metric.compute()
+            self._counts.append(torch.stack([torch.as_tensor(count, device=self._metric.device) for count in counts]))
+        except BaseException:
+            # A decoder that raises leaves the joint in evaluation mode, and this rank alone would then start to sync.
+            self._joint.train(self._training)
+            raise
         finally:
             self._metric.reset()
 
-    def compute(self, sync: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def compute(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Gives total errors over total words, then the two totals.
 
-        Args:
-            sync: Whether to add the other ranks' counts, if the metric itself would. Every rank must then call.
+        In evaluation mode the totals are over all ranks, if the metric itself would sync, and every rank must call.
         """
         metric, totals = self._metric, torch.stack(self._counts).sum(dim=0)
-        if sync and metric._to_sync and metric.distributed_available_fn():
+        if not self._training and metric._to_sync and metric.distributed_available_fn():
             gather = metric.dist_sync_fn or gather_all_tensors
             totals = torch.stack(gather(totals, group=metric.process_group)).sum(dim=0)
         errors, words = totals
