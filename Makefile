@@ -12,13 +12,14 @@ BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wild
 
 install: $(VENV)/.fork
 
-$(VENV)/.tools: requirements/dev.txt requirements/lock.txt
+$(VENV)/.tools: requirements/dev.txt requirements/lock.txt requirements/old-numba.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP_INSTALL) --requirement requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/old-numba -r requirements/old-numba.txt
 	touch $@
 
 $(VENV)/.fork: $(VENV)/.tools $(BUILD_INPUTS) build/editable/nemo/__init__.py
-	$(PIP_INSTALL) --editable ".[asr]"
+	$(PIP_INSTALL) --editable ".[asr,cu13]"
 	$(FORK) fetch
 	touch $@
 
@@ -52,5 +53,5 @@ reproduce verify: install
 
 # Keeps the versions that still fit. ARGS=--upgrade moves them all.
 lock: $(VENV)/.tools
-	echo ".[asr]" | $(BIN)/uv pip compile requirements/dev.txt - --universal --python-version 3.10 --quiet \
+	echo ".[asr,cu13]" | $(BIN)/uv pip compile requirements/dev.txt - --universal --python-version 3.10 --quiet \
 		--no-header --no-annotate --no-emit-package nemo-toolkit --output-file requirements/lock.txt $(ARGS)
