@@ -48,15 +48,30 @@ class Mails:
         try:
             git.run("cherry-pick", "--no-commit", self.history.commits[patch.name])
         except GitError:
+            conflicts, patches = git.conflicts(), self.history.series.patches
+            unlisted = [other for other in patches[: patches.index(patch)] if other.name not in patch.requires]
+            suspects = [other.name for other in unlisted if any(file.path in conflicts for file in other.edits)]
             raise ForkError(
-                f"{patch.path} builds on an earlier patch in {', '.join(git.conflicts())}. "
-                "Add that patch to its Requires."
+                f"{patch.path} builds on an earlier patch in {', '.join(conflicts)}. "
+                f"Add that patch to its Requires; it is among {', '.join(suspects)}."
             ) from None
         author = [f"--author={patch.value('Author')}", f"--date={patch.value('Date')}"]
         signoff = [f"--trailer=Signed-off-by: {self.signer}"] if self.signer else []
         options = ["--allow-empty", "--cleanup=whitespace", "--file=-", *author, *signoff]
         git.run("commit", *options, stdin=patch.message(_PUBLIC_FIELDS).encode())
-        return git.run("format-patch", "-1", "--stdout", "--binary", "--zero-commit", "--no-signature")
+        context = 3
+        while not all(self._hunks_are_unique(file.path, context) for file in patch.edits):
+            context += 2
+        return git.run("format-patch", "-1", f"-U{context}", "--stdout", "--binary", "--zero-commit", "--no-signature")
+
+    def _hunks_are_unique(self, path: str, context: int) -> bool:
+        """Once lines have shifted, `git am` puts a hunk at the nearest match, which may be in a look-alike class."""
+        git = self.history.repository
+        old = git.content("HEAD^", path)
+        lines = old.split(b"\n")
+        ranges = re.findall(rb"(?m)^@@ -(\d+),(\d+)", git.run("diff", f"-U{context}", "HEAD^", "HEAD", "--", path))
+        hunks = [b"\n".join(lines[int(start) - 1 :][: int(count)]) for start, count in ranges]
+        return context > len(lines) or all(old.find(hunk) == old.rfind(hunk) for hunk in hunks)
 
 
 def export(root: Path, folder: Path, names: list[str], signoff: bool) -> list[str]:

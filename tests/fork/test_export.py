@@ -1,5 +1,7 @@
 import pytest
 
+from tests.fork.made_up import publish, write
+
 pytestmark = pytest.mark.integration
 
 
@@ -40,7 +42,8 @@ def test_patch_that_builds_on_another_must_say_so(project, out):
     project.edit("product(width, height)", "abs(product(width, height))")
     project.commit("sign")
     project.fork("save")
-    assert "patches/sign.patch builds on an earlier patch in nemo/shapes.py" in project.fork("export", out, ok=False)
+    output = project.fork("export", out, ok=False)
+    assert "patches/sign.patch builds on an earlier patch in nemo/shapes.py" in output and "among area" in output
     assert not out.exists()
 
     project.git("commit", "--amend", "--no-edit", "--trailer", "Requires: area")
@@ -82,3 +85,20 @@ def test_usage_keeps_its_lines_and_leftovers_are_pointed_out(project, out):
     project.fork("export", out, "area")
     assert "0001-area.patch is not part of this export" in project.fork("export", out, "idea")
     assert "```\nif ready:\n    go()\n```" in (out / "0002-idea.md").read_text()
+
+
+def test_hunk_lands_in_the_right_one_of_two_look_alikes_after_lines_shift(project, out):
+    twins = "".join(f"def {name}():\n" + "".join(f"    step({n})\n" for n in range(9)) for name in ("first", "second"))
+    publish(project.index, "2.0", more={"nemo/twins.py": twins})
+    project.fork("rebase", "2.0")
+    write(project.tree, {"nemo/twins.py": twins.replace("step(4)", "leap(4)").replace("leap(4)", "step(4)", 1)})
+    project.commit("leap")
+    project.fork("save")
+    project.fork("export", out, "leap")
+
+    project.git("switch", "--detach", "upstream-2.0")
+    write(project.tree, {"nemo/twins.py": "# a line\n" * 10 + twins})
+    project.git("commit", "--all", "--message", "Upstream moves on")
+    project.git("am", out / "0002-leap.patch")
+    first, second = (project.tree / "nemo/twins.py").read_text().split("def second")
+    assert "leap" in second and "leap" not in first

@@ -1,0 +1,173 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""The RNNT, TDT and multi-blank losses in plain PyTorch, for any device.
+
+The logits are by far the largest tensor, so their log-softmax is never built. The forward pass reads them piece by
+piece and keeps only the few scores that are arcs of the lattice. The backward pass reads them again, and writes the
+gradient straight into its one buffer. Neither touches padding.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from nemo.collections.asr.parts.transducer_loss.batch import TransducerBatch, check_batch
+from nemo.collections.asr.parts.transducer_loss.lattice import Lattice
+from nemo.collections.asr.parts.transducer_loss.objective import Objective
+
+# On a CPU a piece should stay in the cache between its passes. Elsewhere, each piece costs kernel launches.
+_CPU_PIECE_ELEMENTS = 2**18
+_ACCELERATOR_PIECE_ELEMENTS = 2**24
+
+_Piece = tuple[int, slice, slice]
+
+
+class LatticeLoss(torch.nn.Module):
+    """A transducer loss that needs no compiled kernel, and follows the conventions of the numba ones.
+
+    An utterance that no alignment fits gets an infinite loss and no gradient.
+
+    Args:
+        blank: The blank's index among the outputs.
+        reduction: 'sum' or 'mean' over the batch; anything else gives one loss per utterance.
+        durations: Makes it TDT. The frames that each of the last ``len(durations)`` outputs advances by.
+        big_blank_durations: Makes it multi-blank. The frames that the outputs ``blank - 1``, ``blank - 2``, ... skip.
+        fastemit_lambda: Scales the loss, and the gradient of each label's log-probability, by one plus this.
+        clamp: If positive, bounds each utterance's gradient, before any reduction or scaling.
+        sigma: Is taken off every token's and blank's log-probability.
+        omega: For TDT, the probability that a training step takes the RNNT loss of the token logits instead.
+    """
+
+    accepts_padding = True
+
+    def __init__(
+        self,
+        blank: int,
+        reduction: str | None = 'mean',
+        durations: Sequence[int] | None = None,
+        big_blank_durations: Sequence[int] | None = None,
+        fastemit_lambda: float = 0.0,
+        clamp: float = -1.0,
+        sigma: float = 0.0,
+        omega: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.blank, self.reduction = blank, reduction
+        self.durations, self.big_blank_durations = durations, big_blank_durations
+        self.fastemit_lambda, self.clamp, self.sigma, self.omega = fastemit_lambda, clamp, sigma, omega
+        Objective.of(self)  # refuses bad settings now, not at the first step
+
+    def forward(
+        self, acts: torch.Tensor, labels: torch.Tensor, act_lens: torch.Tensor, label_lens: torch.Tensor
+    ) -> torch.Tensor:
+        """Takes logits [B, T, U + 1, V], normalised or not, with labels [B, U] and the two lengths [B]."""
+        objective = Objective.of(self)
+        extra_outputs = objective.num_durations, len(objective.blanks) - 1
+        return lattice_loss(check_batch(acts, labels, act_lens, label_lens, self.blank, *extra_outputs), self)
+
+
+def lattice_loss(batch: TransducerBatch, loss: Any) -> torch.Tensor:
+    """Computes what ``loss``, a ``LatticeLoss`` or one of the numba loss modules, is set up to compute."""
+    objective = Objective.of(loss)
+    objective.check_outputs(batch.logits.shape[3])
+    needs_gradient = torch.is_grad_enabled() and batch.logits.requires_grad
+    losses: torch.Tensor = _LatticeFunction.apply(batch.logits, batch, objective.for_step(), needs_gradient)
+    if loss.reduction == 'sum':
+        return losses.sum(dim=0, keepdim=True)
+    return losses.mean(dim=0, keepdim=True) if loss.reduction == 'mean' else losses
+
+
+class _LatticeFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, logits: torch.Tensor, batch: TransducerBatch, objective: Objective, needs_gradient: bool
+    ) -> torch.Tensor:
+        columns = _arc_columns(batch, objective)
+        token_scores, duration_scores = _read_scores(logits, columns, batch, objective)
+        arcs = objective.arcs()
+        lattice = Lattice([(arc.frames, arc.labels) for arc in arcs], batch.frames, batch.tokens, logits.device)
+        for kind, arc in enumerate(arcs):
+            scores = lattice.leaving(kind).copy_(token_scores[..., arc.token]).sub_(objective.sigma)
+            if arc.duration is not None:
+                scores += duration_scores[..., arc.duration]
+        losses = (lattice.log_likelihood() * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
+
+        if needs_gradient:
+            lattice.find_flows()
+            token_flows, duration_flows = token_scores.zero_(), torch.zeros_like(duration_scores)
+            for kind, arc in enumerate(arcs):
+                token_flows[..., arc.token] += lattice.leaving(kind)
+                if arc.duration is not None:
+                    duration_flows[..., arc.duration] += lattice.leaving(kind)
+            token_flows[..., -1] *= 1 + objective.fastemit_lambda
+            duration_gradient = duration_scores.exp_().mul_(duration_flows.sum(dim=-1, keepdim=True)) - duration_flows
+            ctx.save_for_backward(logits, columns, token_flows, duration_gradient)
+            ctx.frames, ctx.tokens, ctx.clamp = batch.frames, batch.tokens, objective.clamp
+        return losses
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, scales: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        logits, columns, token_flows, duration_gradient = ctx.saved_tensors
+        num_tokens = logits.shape[3] - duration_gradient.shape[3]
+        scales = scales.view(-1, 1, 1, 1)
+        if ctx.clamp > 0:
+            duration_gradient = duration_gradient.clamp(-ctx.clamp, ctx.clamp)
+        else:
+            token_flows = token_flows * scales  # spares a pass over the large gradient
+        duration_gradient = duration_gradient * scales
+        totals, taken = token_flows.sum(dim=-1, keepdim=True), -token_flows
+
+        gradient = torch.empty_like(logits, memory_format=torch.contiguous_format)
+        for index, (frames, tokens) in enumerate(zip(ctx.frames, ctx.tokens, strict=True)):
+            gradient[index, frames:] = 0
+            gradient[index, :frames, tokens + 1 :] = 0
+        for piece in _pieces(logits, ctx.frames, ctx.tokens):
+            part = logits[piece][..., :num_tokens].softmax(dim=-1, dtype=totals.dtype).mul_(totals[piece])
+            part.scatter_add_(-1, columns[piece], taken[piece])
+            if ctx.clamp > 0:
+                part.clamp_(-ctx.clamp, ctx.clamp).mul_(scales[piece[0]])
+            gradient[piece][..., :num_tokens] = part
+            if num_tokens < logits.shape[3]:
+                gradient[piece][..., num_tokens:] = duration_gradient[piece]
+        return gradient, None, None, None
+
+
+def _arc_columns(batch: TransducerBatch, objective: Objective) -> torch.Tensor:
+    """[batch, frames, tokens + 1, blanks + 1]: at each node, the outputs of the blanks and then of the next label."""
+    size, tokens = len(batch.frames), max(batch.tokens)
+    columns = batch.labels.new_zeros(size, 1, tokens + 1, len(objective.blanks) + 1)
+    for position, blank in enumerate(objective.blanks):
+        columns[..., position] = blank
+    columns[:, 0, :tokens, -1] = batch.labels[:, :tokens]
+    return columns.expand(-1, max(batch.frames), -1, -1)
+
+
+def _read_scores(
+    logits: torch.Tensor, columns: torch.Tensor, batch: TransducerBatch, objective: Objective
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The log-probabilities of the tokens in ``columns``, -inf in the padding, and those of TDT's durations."""
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    num_tokens = logits.shape[3] - objective.num_durations
+    token_scores = logits.new_full(columns.shape, -math.inf, dtype=dtype)
+    duration_scores = logits.new_zeros(*columns.shape[:3], objective.num_durations, dtype=dtype)
+    for piece in _pieces(logits, batch.frames, batch.tokens):
+        part = logits[piece]
+        token_scores[piece] = part[..., :num_tokens].log_softmax(dim=-1, dtype=dtype).gather(-1, columns[piece])
+        if objective.num_durations:
+            duration_scores[piece] = part[..., num_tokens:]
+    # Over a short last dimension, log_softmax is several times slower than over a leading one.
+    return token_scores, duration_scores.movedim(-1, 0).log_softmax(dim=0).movedim(0, -1)
+
+
+def _pieces(logits: torch.Tensor, frames: list[int], tokens: list[int]) -> Iterator[_Piece]:
+    """Covers every utterance's nodes, a few frames at a time."""
+    elements = _CPU_PIECE_ELEMENTS if logits.device.type == 'cpu' else _ACCELERATOR_PIECE_ELEMENTS
+    for index, (frame_count, token_count) in enumerate(zip(frames, tokens, strict=True)):
+        step = max(1, elements // ((token_count + 1) * logits.shape[3]))
+        for start in range(0, frame_count, step):
+            yield index, slice(start, min(start + step, frame_count)), slice(token_count + 1)
