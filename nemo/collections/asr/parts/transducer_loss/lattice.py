@@ -88,7 +88,8 @@ class Lattice:
         plane, shift = _to_device(offsets, device).T[:, :, None, None]
         utterance = torch.arange(batch, device=device)[:, None]
         # Clamped rather than wrapped, so that one utterance's NaN never reaches its neighbour.
-        return (plane * batch + utterance) * width + (torch.arange(width, device=device) + shift).clamp(0, width - 1)
+        column = torch.clamp(torch.arange(width, device=device) + shift, 0, width - 1)
+        return torch.add(column, (plane * batch + utterance) * width)
 
 
 def _windows(rows: torch.Tensor, length: int) -> tuple[torch.Tensor, ...]:
