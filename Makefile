@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lo
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
-.PHONY: install demo test test-gpu lint format typecheck reproduce verify lock
+.PHONY: install demo benchmark test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork
@@ -29,13 +29,15 @@ build/editable/nemo/__init__.py:
 demo: install
 	$(BIN)/python -u scripts/demo.py
 
+benchmark: install
+	$(BIN)/python scripts/benchmark_loss.py $(ARGS)
+
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 
-# pytest exits with 5 when nothing is marked `gpu`.
 test-gpu: install
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
-	$(BIN)/python -m pytest -m gpu $(ARGS) || [ $$? -eq 5 ]
+	$(BIN)/python -m pytest -m gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

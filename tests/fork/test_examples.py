@@ -101,6 +101,8 @@ def test_demo_deadlocks_on_stock_and_its_model_starts_another_run(tmp_path):
 
 
 @pytest.mark.skipif("FSDD_DIR" not in os.environ, reason="set FSDD_DIR to the Free Spoken Digit Dataset's folder")
-def test_recipe_learns_real_digits_on_two_ranks(tmp_path):
+@pytest.mark.parametrize("config", ["small_transducer", "small_tdt"])
+def test_recipe_learns_real_digits_on_two_ranks(tmp_path, config):
     assert prepare(Path(os.environ["FSDD_DIR"]).resolve(), tmp_path / "digits").returncode == 0
-    assert run_recipe(*data_overrides(tmp_path / "digits", "train.json", "test.json"), cwd=tmp_path) < 0.1
+    overrides = data_overrides(tmp_path / "digits", "train.json", "test.json")
+    assert run_recipe(f"--config-name={config}", *overrides, cwd=tmp_path) < 0.1

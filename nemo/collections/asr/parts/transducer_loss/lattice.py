@@ -37,8 +37,10 @@ class Lattice:
         dtype = torch.float32 if device.type == 'mps' else torch.float64
         size = self._diagonals + self._reach, len(steps), len(frames), max(tokens) + 2
         self._arcs = torch.full(size, -math.inf, dtype=dtype, device=device)
-        ends = [[t + u for t, u in zip(frames, tokens, strict=True)], list(range(len(frames))), tokens]
-        self._end_nodes = tuple(_to_device(ends, device))
+        # The log of the sum over the paths into each node, after `reach` diagonals of padding.
+        self._alpha = torch.full_like(self._arcs[:, 0], -math.inf, memory_format=torch.contiguous_format)
+        self._end_diagonals = [t + u for t, u in zip(frames, tokens, strict=True)]
+        self._end_nodes = tuple(_to_device([self._end_diagonals, range(len(frames)), tokens], device))
 
     def leaving(self, kind: int) -> torch.Tensor:
         """A [batch, frames, tokens + 1] view of one kind's arcs, by the node that they leave. Padding stays -inf."""
@@ -49,47 +51,65 @@ class Lattice:
 
     def log_likelihood(self) -> torch.Tensor:
         """Each utterance's log of the sum over its paths, which is -inf if it has none."""
-        arcs, reach = self._arcs, self._reach
+        arcs, alpha, reach = self._arcs, self._alpha[self._reach :], self._reach
         for kind, (_, emit) in enumerate(self._steps):
             if emit:
                 arcs[:, kind].index_put_(self._end_nodes, arcs.new_full((), -math.inf))
 
-        alpha = torch.full_like(arcs[:, 0], -math.inf, memory_format=torch.contiguous_format)
-        alpha[reach, :, 0] = 0
-        windows, rows = _windows(alpha, reach), alpha[reach:].unbind()
+        alpha[0, :, 0] = 0
         sources = self._positions([(reach - advance - emit, -emit) for advance, emit in self._steps])
-        lowest = torch.finfo(arcs.dtype).min
-        # logsumexp spelled out, so that each arc is left holding its weight relative to the best into its node.
-        for n, arriving in enumerate(arcs[1 : self._diagonals].unbind(), 1):
-            best = arriving.add_(windows[n].take(sources)).amax(dim=0).clamp_min_(lowest)
-            torch.add(arriving.sub_(best).exp_().sum(dim=0).log_(), best, out=rows[n])
-        return alpha[reach:][self._end_nodes]
+        sums = torch.empty_like(arcs[0])
+        flat_sums, folds, last_pair = sums.view(-1), _halvings(sums), sums[:2].unbind()
+        windows, arriving, rows = _windows(self._alpha, reach), arcs.unbind(), alpha.unbind()
+        with torch.inference_mode():  # the steps are so small that autograd's book-keeping shows
+            for n in range(1, self._diagonals):
+                torch.index_select(windows[n], 0, sources, out=flat_sums)
+                sums += arriving[n]
+                for kept, folded in folds:
+                    torch.logaddexp(kept, folded, out=kept)
+                torch.logaddexp(*last_pair, out=rows[n])
+        return alpha[self._end_nodes]
 
     def find_flows(self) -> None:
         """Leaves in each arc the probability that a path takes it, which is the log likelihood's derivative."""
-        arcs, reach, kinds = self._arcs, self._reach, len(self._steps)
-        arcs[0] = arcs[self._diagonals :] = 0
-        arcs /= arcs.sum(dim=1, keepdim=True).clamp_min_(1)  # only an unreachable node's weights sum to less
+        arcs, alpha, reach, diagonals = self._arcs, self._alpha, self._reach, self._diagonals
+        # First, each arc's share of the paths into its node. An unreachable node's arcs get 0.
+        for kind, (advance, emit) in enumerate(self._steps):
+            arcs[:diagonals, kind, :, emit:] += alpha[reach - advance - emit :][:diagonals, :, : alpha.shape[2] - emit]
+        arcs[:diagonals].sub_(alpha[reach:, None].clamp_min_(torch.finfo(arcs.dtype).min)).exp_()
+        arcs[diagonals:] = 0
 
-        visits = torch.zeros_like(arcs[:, 0], memory_format=torch.contiguous_format)
-        visits.index_put_(self._end_nodes, arcs.new_ones(()))
-        windows, rows, arriving = _windows(arcs, reach), visits.unbind(), arcs.unbind()
-        targets = self._positions(
-            [((advance + emit - 1) * kinds + kind, emit) for kind, (advance, emit) in enumerate(self._steps)]
-        )
-        # What flows out of a node flowed into it, shared among the arriving arcs by their weights.
-        for n in range(self._diagonals - 1, 0, -1):
-            arriving[n].mul_(rows[n].add_(windows[n + 1].take(targets).sum(dim=0)))
+        endings = alpha.zero_().index_put_(self._end_nodes, arcs.new_ones(()))
+        windows, arriving, end_diagonals = _windows(arcs, reach), arcs.unbind(), set(self._end_diagonals)
+        planes = [(advance + emit - 1) * len(self._steps) + kind for kind, (advance, emit) in enumerate(self._steps)]
+        targets = self._positions([(plane, emit) for plane, (_, emit) in zip(planes, self._steps, strict=True)])
+        flows, visits = torch.empty_like(arcs[0]), torch.empty_like(arcs[0, :1])
+        flat_flows = flows.view(-1)
+        # What flows out of a node, or ends there, flowed into it.
+        with torch.inference_mode():
+            for n in range(diagonals - 1, 0, -1):
+                torch.index_select(windows[n + 1], 0, targets, out=flat_flows)
+                torch.sum(flows, dim=0, keepdim=True, out=visits)
+                arriving[n].mul_(visits.add_(endings[n]) if n in end_diagonals else visits)
 
     def _positions(self, offsets: list[tuple[int, int]]) -> torch.Tensor:
-        """Flat [kind, batch, column] indices into a window, given each kind's plane and its shift of column."""
+        """Indices into a window, in the order [kind, batch, column], given each kind's plane and its shift of column."""
         _, _, batch, width = self._arcs.shape
         device = self._arcs.device
         plane, shift = _to_device(offsets, device).T[:, :, None, None]
         utterance = torch.arange(batch, device=device)[:, None]
         # Clamped rather than wrapped, so that one utterance's NaN never reaches its neighbour.
         column = torch.clamp(torch.arange(width, device=device) + shift, 0, width - 1)
-        return torch.add(column, (plane * batch + utterance) * width)
+        return torch.add(column, (plane * batch + utterance) * width).view(-1)
+
+
+def _halvings(rows: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Pairs of views. Folding the second of each into the first, in turn, gathers all rows in the first two."""
+    pairs, count = [], len(rows)
+    while count > 2:
+        pairs.append((rows[: count // 2], rows[count - count // 2 : count]))
+        count -= count // 2
+    return pairs
 
 
 def _windows(rows: torch.Tensor, length: int) -> tuple[torch.Tensor, ...]:

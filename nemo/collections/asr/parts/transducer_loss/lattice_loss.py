@@ -88,10 +88,11 @@ class _LatticeFunction(torch.autograd.Function):
     ) -> torch.Tensor:
         columns = _arc_columns(batch, objective)
         token_scores, duration_scores = _read_scores(logits, columns, batch, objective)
+        token_scores -= objective.sigma
         arcs = objective.arcs()
         lattice = Lattice([(arc.frames, arc.labels) for arc in arcs], batch.frames, batch.tokens, logits.device)
         for kind, arc in enumerate(arcs):
-            scores = lattice.leaving(kind).copy_(token_scores[..., arc.token]).sub_(objective.sigma)
+            scores = lattice.leaving(kind).copy_(token_scores[..., arc.token])
             if arc.duration is not None:
                 scores += duration_scores[..., arc.duration]
         losses = (lattice.log_likelihood() * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
@@ -127,11 +128,15 @@ class _LatticeFunction(torch.autograd.Function):
             gradient[index, frames:] = 0
             gradient[index, :frames, tokens + 1 :] = 0
         for piece in _pieces(logits, ctx.frames, ctx.tokens):
-            part = logits[piece][..., :num_tokens].softmax(dim=-1, dtype=totals.dtype).mul_(totals[piece])
-            part.scatter_add_(-1, columns[piece], taken[piece])
+            probabilities = logits[piece][..., :num_tokens].softmax(dim=-1, dtype=totals.dtype)
+            destination = gradient[piece][..., :num_tokens]
+            # Half precision is rounded only at the end, after the subtraction that cancels most of a value.
+            part = destination if destination.dtype == totals.dtype else probabilities
+            torch.mul(probabilities, totals[piece], out=part).scatter_add_(-1, columns[piece], taken[piece])
             if ctx.clamp > 0:
                 part.clamp_(-ctx.clamp, ctx.clamp).mul_(scales[piece[0]])
-            gradient[piece][..., :num_tokens] = part
+            if part is not destination:
+                destination.copy_(part)
             if num_tokens < logits.shape[3]:
                 gradient[piece][..., num_tokens:] = duration_gradient[piece]
         return gradient, None, None, None

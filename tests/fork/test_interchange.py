@@ -1,0 +1,56 @@
+"""Files written by the fork open on stock, and the other way round."""
+
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+from forklib import upstream
+from tests.collections.asr.tiny_models import build_model, build_trainer
+from tests.fork.made_up import ROOT
+from tests.multirank import run_ranks
+
+pytestmark = pytest.mark.system
+
+
+def import_from(folder):
+    sys.path.insert(0, str(folder))
+
+
+def describe(model):
+    import nemo
+
+    audio = torch.randn(1, 4000, generator=torch.Generator().manual_seed(0))
+    (hypothesis,) = model.transcribe([audio[0].numpy()], verbose=False)
+    return nemo.__file__, (hypothesis.text, model.loss._loss.blank, list(model.decoding.durations))
+
+
+def save(folder, **config):
+    trainer = build_trainer()
+    model = build_model("tdt", trainer, **config)
+    trainer.strategy.connect(model)
+    trainer.save_checkpoint(folder / "model.ckpt")
+    model.save_to(str(folder / "model.nemo"))
+    return describe(model)
+
+
+def restore(folder):
+    from nemo.collections.asr.models import EncDecRNNTBPEModel
+
+    model = EncDecRNNTBPEModel.restore_from(str(folder / "model.nemo"))
+    checkpoint = torch.load(folder / "model.ckpt", weights_only=False)
+    rebuilt = build_model("tdt", loss=checkpoint["hyper_parameters"]["cfg"]["loss"])
+    rebuilt.load_state_dict(checkpoint["state_dict"])
+    assert describe(rebuilt) == describe(model)
+    return describe(model)
+
+
+@pytest.mark.parametrize("writer", ["fork", "stock"])
+def test_model_opens_on_the_other_side(tmp_path, writer):
+    fork, stock = {}, {"preload": partial(import_from, upstream.unpack_stock(ROOT))}
+    writing, reading = (fork | {"loss": {"loss_name": "lattice"}}, stock) if writer == "fork" else (stock, fork)
+    ((written_by, written),) = run_ranks(1, save, tmp_path, **writing)
+    ((read_by, read),) = run_ranks(1, restore, tmp_path, **reading)
+    assert written_by != read_by
+    assert written == read
