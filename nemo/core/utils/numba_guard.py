@@ -9,9 +9,7 @@ import random
 import warnings
 from collections.abc import Callable, Hashable
 
-import numba
 import torch
-from numba import cuda
 from packaging.version import Version
 
 from nemo.utils import logging, logging_mode
@@ -36,18 +34,24 @@ def kernels_can_run(key: Hashable, trial: Callable[[], None]) -> bool:
         fault = crashing_stack() or _trial_fault(trial)
         _verdicts[key] = fault is None
         if fault:
-            major = 12 if (torch.version.cuda or '').startswith('12.') else 13
-            logging.warning(
-                f"numba's CUDA kernels can't be used, so NeMo gets the same results from PyTorch instead. {fault}\n"
-                f'To use the kernels, run: pip install "numba-cuda[cu{major}]>=0.30" "numpy<2.5"',
-                mode=logging_mode.ONCE,
-            )
+            warn_of_fallback(fault)
     return _verdicts[key]
+
+
+def warn_of_fallback(cause: str) -> None:
+    """Tells the user, once for each cause, that PyTorch stands in for the kernels, and what mends the install."""
+    major = 12 if (torch.version.cuda or '').startswith('12.') else 13
+    logging.warning(
+        f"numba's CUDA kernels can't be used, so NeMo gets the same results from PyTorch instead. {cause}\n"
+        f'To use the kernels, run: pip install "numba-cuda[cu{major}]>=0.30" "numpy<2.5"',
+        mode=logging_mode.ONCE,
+    )
 
 
 def crashing_stack() -> str | None:
     """Says why numba would crash on this driver, or gives None. Asks the driver only for its version."""
-    if getattr(numba.config, 'ENABLE_CUDASIM', False):
+    numba, cuda = importlib.import_module('numba'), importlib.import_module('numba.cuda')
+    if numba.config.ENABLE_CUDASIM:
         return None
     name = 'numba-cuda' if getattr(cuda, 'implementation', None) == 'NVIDIA' else 'numba'
     installed = numba.__version__ if name == 'numba' else importlib.metadata.version(name)
@@ -67,15 +71,15 @@ def crashing_stack() -> str | None:
 
 def _trial_fault(trial: Callable[[], None]) -> str | None:
     random_state = random.getstate()  # the TDT launcher draws from it, and a seeded run must not notice the trial
+    torch.cuda.empty_cache()  # numba loads its code outside torch's allocator, which may be holding all free memory
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')  # numba remarks on the tiny grid
             trial()
-    except torch.cuda.OutOfMemoryError:
-        raise  # says nothing about the kernels
     except Exception as error:  # a broken compiler stack raises anything, from AttributeError to RecursionError
-        summary = ' '.join(str(error).split())[:400]
-        return f"A trial launch with numba {numba.__version__} failed with {type(error).__name__}: {summary}"
+        if isinstance(error, torch.cuda.OutOfMemoryError) or 'OUT_OF_MEMORY' in str(error):
+            raise  # says nothing about the kernels, so the next call tries again
+        return f"A trial launch failed with {type(error).__name__}: {' '.join(str(error).split())[:400]}"
     finally:
         random.setstate(random_state)
     return None

@@ -66,6 +66,7 @@ def test_reference_losses_check_labels_too(backend, kind, name):
 def test_padding_of_any_size_and_content_is_ignored(backend, make_loss, kind):
     problem = make_problem(kind, frames=[6, 6], tokens=[4, 4])
     problem.frames, problem.tokens = [4, 3], [1, 2]
+    problem.logits[0, 4:] = problem.logits[1, 3:] = problem.logits[0, :, 2:] = torch.nan
     problem.labels[:, 2:], problem.labels[0, 1] = -1, 99
     assert_kernels_right(backend, problem, make_loss=make_loss)
 
@@ -101,7 +102,7 @@ def test_fused_joint_names_the_index_in_the_whole_batch_and_stays_usable(kind, t
     model = build_model(kind)
     labels, tokens, encoded = torch.arange(10).view(5, 2) % 7, torch.full([5], 2), torch.randn(5, 16, 4)
 
-    def loss(frames):
+    def loss(frames, labels=labels):
         torch.manual_seed(0)
         decoded = model.decoder(targets=labels, target_length=tokens)[0]
         lengths = {'encoder_lengths': torch.tensor(frames), 'transcript_lengths': tokens}
@@ -110,5 +111,10 @@ def test_fused_joint_names_the_index_in_the_whole_batch_and_stays_usable(kind, t
     before = loss([4, 4, 4, 4, 4])
     with pytest.raises(ValueError, match='batch index 3 has 0 frames'):
         loss([4, 4, 4, 0, 4])
+    with pytest.raises(ValueError, match='batch index 3 has a length of 5 frames'):
+        loss([4, 4, 4, 5, 4])
+    if kind == 'rnnt':  # the sampled joint renumbers its labels
+        with pytest.raises(ValueError, match='batch index 3 has the label 8'):
+            loss([4, 4, 4, 4, 4], labels.index_fill(0, torch.tensor([3]), 8))
     assert model.loss._loss.blank == model.tokenizer.vocab_size
     assert torch.equal(loss([4, 4, 4, 4, 4]), before)

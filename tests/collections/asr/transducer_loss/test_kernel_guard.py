@@ -114,6 +114,21 @@ def test_kernel_that_does_not_compile_or_is_wrong_costs_only_its_own_loss(error,
     assert cause in warning
 
 
+def run_out_of_memory_once(backend, problem):
+    from nemo.collections.asr.parts.numba.rnnt_loss.utils.cuda_utils import gpu_rnnt_kernel
+
+    kernel = gpu_rnnt_kernel.compute_tdt_grad_kernel
+    spoil_tdt_gradient_kernel(RuntimeError('[2] Call to cuModuleLoadDataEx results in CUDA_ERROR_OUT_OF_MEMORY'))
+    with pytest.raises(RuntimeError, match='OUT_OF_MEMORY'):
+        solve(backend, problem)
+    gpu_rnnt_kernel.compute_tdt_grad_kernel = kernel
+    return solve(backend, problem)
+
+
+def test_full_memory_is_not_held_against_the_kernels():
+    assert POSING.run(run_out_of_memory_once, make_problem('tdt')).ran_kernels
+
+
 @pytest.mark.parametrize('kind', KINDS)
 @with_kernels
 def test_long_transcript_and_the_batches_after_it(backend, kind):

@@ -44,4 +44,6 @@ def solve_with_every_kernel(backend, problem):
 @pytest.mark.parametrize('backend', [SIMULATOR, CUDA])
 def test_kernels_normalise_more_outputs_than_a_block_has_threads(backend):
     problem = make_problem(frames=[1], tokens=[1], vocabulary=150)
-    assert_close(backend.run(solve_with_every_kernel, problem), *path_sum(problem))
+    result = backend.run(solve_with_every_kernel, problem)
+    assert result.ran_kernels
+    assert_close(result, *path_sum(problem))

@@ -50,7 +50,7 @@ def longest_lengths(
     """Checks the lengths alone, and gives the largest of each kind. Waits for the device once."""
     _check_shapes(logits, labels, frame_lengths, token_lengths)
     frames, tokens = torch.stack([frame_lengths, token_lengths.to(frame_lengths)]).tolist()
-    _check_lengths(logits, labels, frames, tokens)
+    _check_lengths(frames, tokens, logits.shape[1], min(logits.shape[2] - 1, labels.shape[1]))
     return max(frames), max(tokens)
 
 
@@ -88,7 +88,7 @@ def check_batch(
     outside = in_transcript & ((labels < 0) | (labels >= vocabulary))
 
     frames, tokens, faulty = torch.stack([frame_lengths, token_lengths, outside.any(dim=1).long()]).tolist()
-    _check_lengths(logits, labels, frames, tokens)
+    _check_lengths(frames, tokens, logits.shape[1], min(logits.shape[2] - 1, labels.shape[1]))
     if any(faulty):
         index = faulty.index(1)
         raise BadUtteranceError(
@@ -97,6 +97,22 @@ def check_batch(
             "Check that the tokenizer or label list is the one that the joint was built for.",
         )
     return TransducerBatch(logits, labels * in_transcript, frame_lengths, token_lengths, frames, tokens)
+
+
+def check_joint_lengths(
+    encoded: torch.Tensor,
+    decoded: torch.Tensor | None,
+    labels: torch.Tensor,
+    frame_lengths: torch.Tensor,
+    token_lengths: torch.Tensor,
+) -> None:
+    """Checks the lengths by which the fused joint cuts its [batch, steps, hidden] inputs, if it computes a loss.
+
+    It waits for the device once.
+    """
+    if decoded is not None:
+        frames, tokens = torch.stack([frame_lengths.long(), token_lengths.to(frame_lengths.device).long()]).tolist()
+        _check_lengths(frames, tokens, encoded.shape[1], min(decoded.shape[1] - 1, labels.shape[1]))
 
 
 @contextmanager
@@ -129,8 +145,7 @@ def _check_shapes(logits: torch.Tensor, *integers: torch.Tensor) -> None:
         raise TypeError(f"Labels and lengths must be integers, but are {[tensor.dtype for tensor in integers]}.")
 
 
-def _check_lengths(logits: torch.Tensor, labels: torch.Tensor, frames: list[int], tokens: list[int]) -> None:
-    most_frames, most_tokens = logits.shape[1], min(logits.shape[2] - 1, labels.shape[1])
+def _check_lengths(frames: list[int], tokens: list[int], most_frames: int, most_tokens: int) -> None:
     for index, (frame_count, token_count) in enumerate(zip(frames, tokens, strict=True)):
         if frame_count < 1:
             fault = f"has {frame_count} frames. Remove the clip, or leave such clips out with min_duration."

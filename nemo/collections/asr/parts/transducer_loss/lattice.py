@@ -37,6 +37,7 @@ class Lattice:
         dtype = torch.float32 if device.type == 'mps' else torch.float64
         size = self._diagonals + self._reach, len(steps), len(frames), max(tokens) + 2
         self._arcs = torch.full(size, -math.inf, dtype=dtype, device=device)
+        self._arriving = self._arcs.unbind()
         # The log of the sum over the paths into each node, after `reach` diagonals of padding.
         self._alpha = torch.full_like(self._arcs[:, 0], -math.inf, memory_format=torch.contiguous_format)
         self._end_diagonals = [t + u for t, u in zip(frames, tokens, strict=True)]
@@ -60,14 +61,13 @@ class Lattice:
         sources = self._positions([(reach - advance - emit, -emit) for advance, emit in self._steps])
         sums = torch.empty_like(arcs[0])
         flat_sums, folds, last_pair = sums.view(-1), _halvings(sums), sums[:2].unbind()
-        windows, arriving, rows = _windows(self._alpha, reach), arcs.unbind(), alpha.unbind()
-        with torch.inference_mode():  # the steps are so small that autograd's book-keeping shows
-            for n in range(1, self._diagonals):
-                torch.index_select(windows[n], 0, sources, out=flat_sums)
-                sums += arriving[n]
-                for kept, folded in folds:
-                    torch.logaddexp(kept, folded, out=kept)
-                torch.logaddexp(*last_pair, out=rows[n])
+        windows, arriving, rows = _windows(self._alpha, reach), self._arriving, alpha.unbind()
+        for n in range(1, self._diagonals):
+            torch.index_select(windows[n], 0, sources, out=flat_sums)
+            sums += arriving[n]
+            for kept, folded in folds:
+                torch.logaddexp(kept, folded, out=kept)
+            torch.logaddexp(*last_pair, out=rows[n])
         return alpha[self._end_nodes]
 
     def find_flows(self) -> None:
@@ -80,20 +80,19 @@ class Lattice:
         arcs[diagonals:] = 0
 
         endings = alpha.zero_().index_put_(self._end_nodes, arcs.new_ones(()))
-        windows, arriving, end_diagonals = _windows(arcs, reach), arcs.unbind(), set(self._end_diagonals)
+        windows, arriving, end_diagonals = _windows(arcs, reach), self._arriving, set(self._end_diagonals)
         planes = [(advance + emit - 1) * len(self._steps) + kind for kind, (advance, emit) in enumerate(self._steps)]
         targets = self._positions([(plane, emit) for plane, (_, emit) in zip(planes, self._steps, strict=True)])
         flows, visits = torch.empty_like(arcs[0]), torch.empty_like(arcs[0, :1])
         flat_flows = flows.view(-1)
         # What flows out of a node, or ends there, flowed into it.
-        with torch.inference_mode():
-            for n in range(diagonals - 1, 0, -1):
-                torch.index_select(windows[n + 1], 0, targets, out=flat_flows)
-                torch.sum(flows, dim=0, keepdim=True, out=visits)
-                arriving[n].mul_(visits.add_(endings[n]) if n in end_diagonals else visits)
+        for n in range(diagonals - 1, 0, -1):
+            torch.index_select(windows[n + 1], 0, targets, out=flat_flows)
+            torch.sum(flows, dim=0, keepdim=True, out=visits)
+            arriving[n].mul_(visits.add_(endings[n]) if n in end_diagonals else visits)
 
     def _positions(self, offsets: list[tuple[int, int]]) -> torch.Tensor:
-        """Indices into a window, in the order [kind, batch, column], given each kind's plane and its shift of column."""
+        """Indices into a window, ordered by kind, utterance and column, from each kind's plane and column shift."""
         _, _, batch, width = self._arcs.shape
         device = self._arcs.device
         plane, shift = _to_device(offsets, device).T[:, :, None, None]

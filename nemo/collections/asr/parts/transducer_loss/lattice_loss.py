@@ -9,7 +9,7 @@ gradient straight into its one buffer. Neither touches padding.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,12 +18,7 @@ from torch.autograd.function import once_differentiable
 from nemo.collections.asr.parts.transducer_loss.batch import TransducerBatch, check_batch
 from nemo.collections.asr.parts.transducer_loss.lattice import Lattice
 from nemo.collections.asr.parts.transducer_loss.objective import Objective
-
-# On a CPU a piece should stay in the cache between its passes. Elsewhere, each piece costs kernel launches.
-_CPU_PIECE_ELEMENTS = 2**18
-_ACCELERATOR_PIECE_ELEMENTS = 2**24
-
-_Piece = tuple[int, slice, slice]
+from nemo.collections.asr.parts.transducer_loss.pieces import Scratch, split_nodes
 
 
 class LatticeLoss(torch.nn.Module):
@@ -89,23 +84,19 @@ class _LatticeFunction(torch.autograd.Function):
         columns = _arc_columns(batch, objective)
         token_scores, duration_scores = _read_scores(logits, columns, batch, objective)
         token_scores -= objective.sigma
-        arcs = objective.arcs()
-        lattice = Lattice([(arc.frames, arc.labels) for arc in arcs], batch.frames, batch.tokens, logits.device)
-        for kind, arc in enumerate(arcs):
-            scores = lattice.leaving(kind).copy_(token_scores[..., arc.token])
-            if arc.duration is not None:
-                scores += duration_scores[..., arc.duration]
-        losses = (lattice.log_likelihood() * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
+        duration_flows = torch.zeros_like(duration_scores)
+        with torch.inference_mode():  # the lattice's steps are so small that autograd's book-keeping shows
+            lattice = _build_lattice(batch, objective, token_scores, duration_scores)
+            log_likelihood = lattice.log_likelihood()
+            if needs_gradient:
+                token_flows = token_scores.zero_()
+                _add_flows(lattice, objective, token_flows, duration_flows)
+        losses = (log_likelihood * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
 
         if needs_gradient:
-            lattice.find_flows()
-            token_flows, duration_flows = token_scores.zero_(), torch.zeros_like(duration_scores)
-            for kind, arc in enumerate(arcs):
-                token_flows[..., arc.token] += lattice.leaving(kind)
-                if arc.duration is not None:
-                    duration_flows[..., arc.duration] += lattice.leaving(kind)
             token_flows[..., -1] *= 1 + objective.fastemit_lambda
-            duration_gradient = duration_scores.exp_().mul_(duration_flows.sum(dim=-1, keepdim=True)) - duration_flows
+            totals = duration_flows.sum(dim=-1, keepdim=True)
+            duration_gradient = duration_scores.exp_().mul_(totals).sub_(duration_flows)
             ctx.save_for_backward(logits, columns, token_flows, duration_gradient)
             ctx.frames, ctx.tokens, ctx.clamp = batch.frames, batch.tokens, objective.clamp
         return losses
@@ -120,25 +111,25 @@ class _LatticeFunction(torch.autograd.Function):
             duration_gradient = duration_gradient.clamp(-ctx.clamp, ctx.clamp)
         else:
             token_flows = token_flows * scales  # spares a pass over the large gradient
-        duration_gradient = duration_gradient * scales
-        totals, taken = token_flows.sum(dim=-1, keepdim=True), -token_flows
 
         gradient = torch.empty_like(logits, memory_format=torch.contiguous_format)
         for index, (frames, tokens) in enumerate(zip(ctx.frames, ctx.tokens, strict=True)):
             gradient[index, frames:] = 0
             gradient[index, :frames, tokens + 1 :] = 0
-        for piece in _pieces(logits, ctx.frames, ctx.tokens):
-            probabilities = logits[piece][..., :num_tokens].softmax(dim=-1, dtype=totals.dtype)
-            destination = gradient[piece][..., :num_tokens]
-            # Half precision is rounded only at the end, after the subtraction that cancels most of a value.
-            part = destination if destination.dtype == totals.dtype else probabilities
-            torch.mul(probabilities, totals[piece], out=part).scatter_add_(-1, columns[piece], taken[piece])
+        per_node = token_flows.sum(dim=-1, keepdim=True), columns, -token_flows, scales.expand(*columns.shape[:3], 1)
+        pieces = split_nodes(ctx.frames, ctx.tokens, logits[..., :num_tokens], gradient[..., :num_tokens], *per_node)
+        scratch = Scratch(logits, token_flows.dtype)
+        for part, destination, total_flow, taken_columns, taken_flows, scale in pieces:
+            result = scratch.normalise(torch.softmax, part, destination)
+            result.mul_(total_flow).scatter_add_(-1, taken_columns, taken_flows)
             if ctx.clamp > 0:
-                part.clamp_(-ctx.clamp, ctx.clamp).mul_(scales[piece[0]])
-            if part is not destination:
+                result.clamp_(-ctx.clamp, ctx.clamp).mul_(scale)
+            if result is not destination:
+                destination.copy_(result)
+        if duration_gradient.numel():
+            pieces = split_nodes(ctx.frames, ctx.tokens, duration_gradient * scales, gradient[..., num_tokens:])
+            for part, destination in pieces:
                 destination.copy_(part)
-            if num_tokens < logits.shape[3]:
-                gradient[piece][..., num_tokens:] = duration_gradient[piece]
         return gradient, None, None, None
 
 
@@ -158,21 +149,36 @@ def _read_scores(
     """The log-probabilities of the tokens in ``columns``, -inf in the padding, and those of TDT's durations."""
     dtype = torch.promote_types(logits.dtype, torch.float32)
     num_tokens = logits.shape[3] - objective.num_durations
-    token_scores = logits.new_full(columns.shape, -math.inf, dtype=dtype)
-    duration_scores = logits.new_zeros(*columns.shape[:3], objective.num_durations, dtype=dtype)
-    for piece in _pieces(logits, batch.frames, batch.tokens):
-        part = logits[piece]
-        token_scores[piece] = part[..., :num_tokens].log_softmax(dim=-1, dtype=dtype).gather(-1, columns[piece])
-        if objective.num_durations:
-            duration_scores[piece] = part[..., num_tokens:]
-    # Over a short last dimension, log_softmax is several times slower than over a leading one.
+    # Stored as one plane for each column: reductions over a short innermost dimension are several times slower.
+    token_scores = logits.new_full((columns.shape[3], *columns.shape[:3]), -math.inf, dtype=dtype).movedim(0, -1)
+    duration_scores = logits.new_zeros(objective.num_durations, *columns.shape[:3], dtype=dtype).movedim(0, -1)
+    scratch = Scratch(logits, dtype)
+    for part, wanted, scores in split_nodes(
+        batch.frames, batch.tokens, logits[..., :num_tokens], columns, token_scores
+    ):
+        torch.gather(scratch.normalise(torch.log_softmax, part), -1, wanted, out=scores)
+    if objective.num_durations:
+        for scores, part in split_nodes(batch.frames, batch.tokens, duration_scores, logits[..., num_tokens:]):
+            scores.copy_(part)
     return token_scores, duration_scores.movedim(-1, 0).log_softmax(dim=0).movedim(0, -1)
 
 
-def _pieces(logits: torch.Tensor, frames: list[int], tokens: list[int]) -> Iterator[_Piece]:
-    """Covers every utterance's nodes, a few frames at a time."""
-    elements = _CPU_PIECE_ELEMENTS if logits.device.type == 'cpu' else _ACCELERATOR_PIECE_ELEMENTS
-    for index, (frame_count, token_count) in enumerate(zip(frames, tokens, strict=True)):
-        step = max(1, elements // ((token_count + 1) * logits.shape[3]))
-        for start in range(0, frame_count, step):
-            yield index, slice(start, min(start + step, frame_count)), slice(token_count + 1)
+def _build_lattice(
+    batch: TransducerBatch, objective: Objective, token_scores: torch.Tensor, duration_scores: torch.Tensor
+) -> Lattice:
+    arcs = objective.arcs()
+    lattice = Lattice([(arc.frames, arc.labels) for arc in arcs], batch.frames, batch.tokens, token_scores.device)
+    for kind, arc in enumerate(arcs):
+        scores = lattice.leaving(kind).copy_(token_scores[..., arc.token])
+        if arc.duration is not None:
+            scores += duration_scores[..., arc.duration]
+    return lattice
+
+
+def _add_flows(lattice: Lattice, objective: Objective, by_token: torch.Tensor, by_duration: torch.Tensor) -> None:
+    """Adds, at each node, the probability that a path takes each token and each duration there."""
+    lattice.find_flows()
+    for kind, arc in enumerate(objective.arcs()):
+        by_token[..., arc.token].add_(lattice.leaving(kind))
+        if arc.duration is not None:
+            by_duration[..., arc.duration].add_(lattice.leaving(kind))
