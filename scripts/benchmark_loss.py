@@ -113,9 +113,14 @@ def measure(side: str, case: Case, device: str) -> dict[str, float] | str:
     memory = peak_bytes(step, device) / logits.nbytes
 
     ones = torch.ones_like(logits)
+
+    def log_softmax() -> object:
+        return torch.autograd.grad(logits.log_softmax(dim=-1), logits, ones)
+
+    log_softmax()  # torch imports modules at the first backward pass from a given gradient
     pairs: list[tuple[float, float]] = []
     while len(pairs) < MOST_REPEATS and sum(map(sum, pairs)) < MOST_SECONDS:
-        unit = seconds(lambda: torch.autograd.grad(logits.log_softmax(dim=-1), logits, ones), device)
+        unit = seconds(log_softmax, device)
         pairs.append((seconds(step, device), unit))
     own, unit = (statistics.median(column) for column in zip(*pairs, strict=True))
     return {"seconds": own, "time": own / unit, "memory": memory}
