@@ -1,21 +1,13 @@
 """Files written by the fork open on stock, and the other way round."""
 
-import sys
-from functools import partial
-
 import pytest
 import torch
 
-from forklib import upstream
 from tests.collections.asr.tiny_models import build_model, build_trainer
-from tests.fork.made_up import ROOT
+from tests.fork.stock import on_stock
 from tests.multirank import run_ranks
 
 pytestmark = pytest.mark.system
-
-
-def import_from(folder):
-    sys.path.insert(0, str(folder))
 
 
 def describe(model):
@@ -48,7 +40,7 @@ def restore(folder):
 
 @pytest.mark.parametrize("writer", ["fork", "stock"])
 def test_model_opens_on_the_other_side(tmp_path, writer):
-    fork, stock = {}, {"preload": partial(import_from, upstream.unpack_stock(ROOT))}
+    fork, stock = {}, on_stock()
     writing, reading = (fork | {"loss": {"loss_name": "lattice"}}, stock) if writer == "fork" else (stock, fork)
     ((written_by, written),) = run_ranks(1, save, tmp_path, **writing)
     ((read_by, read),) = run_ranks(1, restore, tmp_path, **reading)
