@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lo
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
-.PHONY: install demo benchmark test test-gpu lint format typecheck reproduce verify lock
+.PHONY: install demo benchmark benchmark-ranks test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork
@@ -31,6 +31,9 @@ demo: install
 
 benchmark: install
 	$(BIN)/python scripts/benchmark_loss.py $(ARGS)
+
+benchmark-ranks: install
+	$(BIN)/python scripts/benchmark_ranks.py
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from typing import Any
 
 from forklib import upstream
 from tests.fork.made_up import ROOT
@@ -11,6 +12,6 @@ def import_from(folder):
     sys.path.insert(0, str(folder))
 
 
-def on_stock():
+def on_stock() -> dict[str, Any]:
     """The keyword argument that makes run_ranks use stock."""
     return {"preload": partial(import_from, upstream.unpack_stock(ROOT))}

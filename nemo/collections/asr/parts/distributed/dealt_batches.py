@@ -1,0 +1,162 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Loaders that give one rank every n-th of the batches that one process would get."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import count, islice
+from typing import Any, TypeVar
+
+from lhotse.dataset import IterableDatasetWrapper
+from lhotse.dataset.sampling.base import CutSampler
+from lhotse.lazy import LazyInfiniteApproximateMultiplexer, LazyIteratorChain, LazyRepeater
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from torch.utils.data import (
+    ChainDataset,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    get_worker_info,
+)
+
+from nemo.collections.asr.data.audio_to_text import BucketingDataset
+from nemo.collections.asr.data.shard_shares import ShardList
+from nemo.collections.common.data.lhotse.pipeline import rebuilt, sampler_of
+from nemo.utils import webdataset as wds
+
+Loader = DataLoader[Any]
+Original = TypeVar('Original')
+_LOADER_SETTINGS = (
+    *('collate_fn', 'generator', 'pin_memory', 'timeout', 'worker_init_fn'),
+    *('multiprocessing_context', 'num_workers', 'persistent_workers', 'prefetch_factor'),
+)
+
+
+class DealtSampler(Sampler[Any]):
+    """Every n-th item of a sampler whose items are whole batches."""
+
+    def __init__(self, sampler: Iterable[Any], rank: int, world_size: int) -> None:
+        self.sampler, self._rank, self._world_size = sampler, rank, world_size
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.sampler, self._rank, None, self._world_size)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Passes Lightning's call on."""
+        if hasattr(self.sampler, 'set_epoch'):
+            self.sampler.set_epoch(epoch)
+
+
+def deal(loader: Loader, rank: int, world_size: int) -> Loader:
+    """This rank's share of a map-style loader that has all the batches."""
+    name = 'sampler' if loader.batch_sampler is None else 'batch_sampler'
+    return _altered(loader, **{name: DealtSampler(getattr(loader, name), rank, world_size)})
+
+
+def whole_map_loader(loader: Loader) -> Loader | None:
+    """A map-style loader as one process would have it, in an order that all ranks agree on.
+
+    None if a sampler of the user's may be choosing this rank's data.
+    """
+    sampler, batches = _whole_sampler(loader.sampler), loader.batch_sampler
+    if sampler is None or (batches is not None and getattr(batches, 'sampler', None) is not loader.sampler):
+        return None
+    return _altered(loader, sampler=sampler, batch_sampler=batches and _altered(batches, sampler=sampler))
+
+
+def whole_lhotse_loader(loader: Loader) -> Loader:
+    """One pass over all of a Lhotse loader's data, with its own copy of the sampler.
+
+    It is map-style whatever the original is, since each worker of an iterable one would make a pass of its own.
+    """
+    sampler = rebuilt(sampler_of(loader), _once_and_unsplit)
+    dataset = loader.dataset.dataset if isinstance(loader.dataset, IterableDatasetWrapper) else loader.dataset
+    return DataLoader(dataset, sampler=sampler, batch_size=None, **_settings(loader))
+
+
+def deal_tarred(loader: Loader, rank: int, world_size: int, bucket_order: Any) -> Loader:
+    """This rank's share of a tarred loader. It reads all shards, and decodes only its own batches."""
+    samples = _undecoded(loader.dataset)
+    if bucket_order is not None:
+        samples.rnd_gen = copy.deepcopy(bucket_order)
+    batches = _DealtTarredBatches(samples, loader.batch_size or 1, loader.drop_last, rank, world_size)
+    return DataLoader(batches, batch_size=None, **_settings(loader))
+
+
+def _whole_sampler(sampler: Any) -> Any:
+    from nemo.collections.asr.parts.utils.asr_batching import SemiSortBatchSampler  # which imports the models
+
+    if isinstance(sampler, SemiSortBatchSampler):
+        whole = _altered(sampler, rank=0, num_replicas=1, shared_order=True)
+        whole.local_num_batches = whole._calculate_local_num_batches()
+        return whole
+    if type(sampler) is DistributedSamplerWrapper:
+        return sampler.dataset._sampler  # type: ignore[attr-defined]
+    if type(sampler) is DistributedSampler:
+        return DistributedSampler(sampler.dataset, 1, 0, sampler.shuffle, sampler.seed)
+    if type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source):
+        return DistributedSampler(sampler.data_source, 1, 0, shuffle=True)  # type: ignore[arg-type]
+    return sampler if type(sampler) is SequentialSampler else None
+
+
+def _once_and_unsplit(stage: Any) -> Any:
+    if isinstance(stage, CutSampler):
+        stage.rank, stage.world_size = 0, 1
+    if isinstance(stage, LazyRepeater) and stage.times is None:
+        stage.times = 1
+    return LazyIteratorChain(*stage.iterators) if isinstance(stage, LazyInfiniteApproximateMultiplexer) else stage
+
+
+class _DealtTarredBatches(IterableDataset[list[Any]]):
+    def __init__(self, samples: Iterable[Any], batch_size: int, drop_last: bool, rank: int, world_size: int) -> None:
+        self._samples, self._batch_size, self._drop_last = samples, batch_size, drop_last
+        self._rank, self._world_size = rank, world_size
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        samples, worker = iter(self._samples), get_worker_info()
+        # Workers start at different ranks, or rank 0 would get each one's odd batch.
+        for turn in count(worker.id if worker else 0):
+            batch = list(islice(samples, self._batch_size))
+            if len(batch) < (self._batch_size if self._drop_last else 1):
+                return
+            if turn % self._world_size == self._rank:
+                yield _decoded(batch)
+
+
+def _undecoded(dataset: Any) -> Any:
+    """A copy that reads all shards in their listed order, and yields for each sample a function that decodes it."""
+    if isinstance(dataset, ChainDataset):
+        return _altered(dataset, datasets=[_undecoded(part) for part in dataset.datasets])
+    if isinstance(dataset, BucketingDataset):
+        return _altered(dataset, wrapped_dataset=_undecoded(dataset.wrapped_dataset))
+    shards, *reading, decode = dataset._dataset.pipeline
+    reading = [stage for stage in reading if getattr(stage, 'f', None) is not wds.shuffle.f]
+    pipeline = wds.DataPipeline(ShardList(shards.all_shards), *reading, partial(_put_off, decode))
+    return _altered(dataset, _dataset=pipeline)
+
+
+def _put_off(decode: Any, samples: Iterable[Any]) -> Iterator[Any]:
+    return (partial(decode, [sample]) for sample in samples)
+
+
+def _decoded(batch: list[Any]) -> list[Any]:
+    """An item is a list itself where each bucket has its own batch size."""
+    return [one for item in batch for one in ([_decoded(item)] if isinstance(item, list) else item())]
+
+
+def _settings(loader: Loader) -> dict[str, Any]:
+    return {name: getattr(loader, name) for name in _LOADER_SETTINGS}
+
+
+def _altered(original: Original, **attributes: Any) -> Original:
+    """A shallow copy, of the same class. It bypasses DataLoader's refusal to change a sampler."""
+    twin = copy.copy(original)
+    vars(twin).update(attributes)
+    if isinstance(twin, DataLoader):
+        twin._iterator = None  # the original's persistent workers
+    return twin

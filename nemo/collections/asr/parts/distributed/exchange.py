@@ -1,0 +1,53 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Sends Python objects, with the tensors in them, from every rank to every rank."""
+
+import io
+import pickle
+from typing import Any, TypeVar
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+
+Value = TypeVar('Value')
+
+
+def ranks_can_work_alone(trainer: Trainer) -> bool:
+    """Whether each rank holds the whole model. If it is sharded, a forward needs all ranks."""
+    strategy = trainer.strategy
+    return trainer.world_size == 1 or (
+        isinstance(strategy, DDPStrategy) and not isinstance(strategy, DeepSpeedStrategy)
+    )
+
+
+def gather(value: Value, trainer: Trainer) -> list[Value]:
+    """Every rank's value, in rank order. All ranks must call. A tensor from a GPU arrives on this rank's own."""
+    if trainer.world_size == 1:
+        return [value]
+    packed = io.BytesIO()
+    _Packer(packed).dump(value)
+    parcels: list[Any] = [None] * trainer.world_size
+    torch.distributed.all_gather_object(parcels, packed.getvalue())
+    return [_Unpacker(parcel, trainer.strategy.root_device).load() for parcel in parcels]
+
+
+class _Packer(pickle.Pickler):
+    # torch's own pickling would put a tensor on the sender's GPU, and is slow for many small ones.
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) is not torch.Tensor or obj.layout != torch.strided:
+            return None
+        flat = torch.empty(obj.numel(), dtype=obj.dtype).copy_(obj.detach().reshape(-1))
+        return bytearray(flat.view(torch.uint8).numpy()), obj.dtype, tuple(obj.shape), obj.is_cpu
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, parcel: bytes, device: torch.device) -> None:
+        super().__init__(io.BytesIO(parcel))
+        self._device = device
+
+    def persistent_load(self, pid: Any) -> torch.Tensor:
+        data, dtype, shape, was_on_cpu = pid
+        tensor = torch.frombuffer(data, dtype=dtype).reshape(shape) if data else torch.empty(shape, dtype=dtype)
+        return tensor if was_on_cpu else tensor.to(self._device)
