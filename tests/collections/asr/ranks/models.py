@@ -111,6 +111,7 @@ def _tokenizer_with(*last_pieces, **options):
 def _text_decoder():
     return {
         'max_sequence_length': 64,
+        'num_token_types': 0,
         'hidden_size': _WIDTH,
         'inner_size': _WIDTH,
         'num_layers': 1,

@@ -7,6 +7,7 @@ import pytest
 
 from tests.collections.asr.ranks.models import build
 from tests.collections.asr.ranks.runs import run_trainer, trained_on, utterances
+from tests.collections.asr.tiny_models import build_trainer
 from tests.multirank import run_ranks
 from tests.multirank.collectives import recorded_collectives
 
@@ -70,6 +71,31 @@ def test_short_epoch_is_validated(corpus, settings, expected):
 )
 def test_users_limits_and_intervals_hold(corpus, settings, expected):
     assert fit(2, corpus, corpus.tarred([20, 4]), max_epochs=2, **settings)[0].validated_at == expected
+
+
+def test_run_of_whole_planned_epochs_ends_with_a_validation(corpus):
+    [run] = fit(1, corpus, corpus.tarred([5, 5, 5], num_workers=3), max_steps=4)
+    assert run.validated_at == [4]
+
+
+def fit_then_resume(train, validation, under_exp_manager):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    from nemo.utils.exp_manager import configure_no_restart_validation_training_loop
+
+    os.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'
+    for path in (None, 'saved/epoch=0.ckpt'):
+        saver = ModelCheckpoint('saved', '{epoch}', save_top_k=-1, save_on_train_epoch_end=False)
+        trainer = build_trainer(callbacks=[saver], enable_checkpointing=True, max_epochs=2, limit_train_batches=9)
+        if under_exp_manager:
+            configure_no_restart_validation_training_loop(trainer)
+        trainer.fit(build('ctc', trainer, train_ds=train, validation_ds=validation), ckpt_path=path)
+    return trainer.global_step
+
+
+@pytest.mark.parametrize('under_exp_manager', [False, True])
+def test_short_epoch_is_not_repeated_on_resuming(corpus, under_exp_manager):
+    assert run_ranks(2, fit_then_resume, corpus.lhotse(16), corpus.plain(4), under_exp_manager) == [4, 4]
 
 
 def test_replicated_shards_still_make_one_pass_between_the_ranks(corpus):

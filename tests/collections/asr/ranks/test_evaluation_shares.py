@@ -91,6 +91,13 @@ def test_every_validation_of_a_fit_makes_one_pass(corpus):
     assert scored_by(runs) == corpus.ids(13)
 
 
+def test_sanity_check_that_ends_early_on_one_rank_leaves_the_order_shared(corpus):
+    data = corpus.tarred([3, 3, 3, 2, 3], use_lhotse=True, shuffle=True, shuffle_buffer_size=1)
+    settings = {'max_epochs': 2, 'num_sanity_val_steps': 2}
+    runs = run_ranks(2, run_trainer, 'ctc', 'fit', settings, train_ds=corpus.plain(8), validation_ds=data)
+    assert scored_by(runs) == corpus.ids(14)
+
+
 def validate_own(data_by_rank):
     data = data_by_rank[int(os.environ['RANK'])]
 

@@ -196,3 +196,66 @@ def test_saved_predictions_cover_all_ranks(corpus, tmp_path):
     run_ranks(2, save_predictions, corpus.lhotse(12), str(tmp_path / 'predictions.json'))
     [file] = tmp_path.iterdir()
     assert len(file.read_text().splitlines()) == 12
+
+
+def with_a_running_count(base):
+    import torchmetrics
+
+    class Custom(base):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.count = torchmetrics.SumMetric()
+
+        def on_validation_batch_start(self, batch, *_):
+            self.count.update(len(batch[0]))
+            self.count.compute()
+
+        def on_validation_epoch_end(self):
+            self.log('val_count', self.count.compute())
+
+    return Custom
+
+
+def test_metric_computed_in_steps_is_global_at_the_end(corpus):
+    runs = compare('ctc', 'validate', [[1, 0, 3]], corpus.plain(14), subclass=with_a_running_count)
+    assert runs[0].metrics['val_count'] == 14
+
+
+def in_lockstep(base):
+    class Custom(base):
+        evaluate_in_lockstep = True
+
+        def on_validation_start(self):
+            self.validation_step_outputs = {'words': 0}
+
+        def validation_step(self, batch, batch_idx):
+            scores = self.validation_pass(batch, batch_idx)
+            self.all_gather(scores['val_loss'])
+            self.validation_step_outputs['words'] += scores['val_wer_denom']
+
+        def on_validation_epoch_end(self):
+            self.log('val_words', self.validation_step_outputs['words'])
+
+    return Custom
+
+
+def test_model_can_ask_for_steps_that_sync(corpus):
+    runs = run_ranks(2, run_trainer, 'ctc', 'validate', validation_ds=corpus.plain(12), subclass=in_lockstep)
+    assert [run.metrics['val_words'] for run in runs] == [
+        sum(len(row['text'].split()) for row in corpus.rows[:12])
+    ] * 2
+
+
+def fit_and_save_within_the_epoch(data, train):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    settings, saver = (
+        {'val_check_interval': 0.5, 'enable_checkpointing': True},
+        ModelCheckpoint('saved', save_top_k=-1),
+    )
+    run_unevenly('ctc', 'fit', [[1, 0]], data, train, trainer=settings, callbacks=[saver])
+    return len(os.listdir('saved'))
+
+
+def test_rank_without_batches_saves_when_the_others_do(corpus):
+    assert run_ranks(2, fit_and_save_within_the_epoch, corpus.plain(4), corpus.plain(16)) == [2, 2]

@@ -30,7 +30,7 @@ def fit_a_model_built_without_its_trainer(data):
 
 
 def test_training_loader_built_for_one_rank_is_refused(corpus):
-    with pytest.raises(RankFailed, match=r'built for 1 rank.*set_trainer'):
+    with pytest.raises(RankFailed, match=r'built for rank 0 of 1.*set_trainer'):
         run_ranks(2, fit_a_model_built_without_its_trainer, corpus.lhotse(16))
 
 

@@ -3,11 +3,11 @@
 
 """One epoch's training batches, as many on each rank as the fullest rank has."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.loops.fetchers import _DataFetcher
 
 from nemo.collections.asr.parts.distributed.exchange import ranks_can_work_alone
 from nemo.utils import logging, logging_mode
@@ -31,7 +31,7 @@ class AgreedBatches:
     next. A rank that has none repeats an old one, whose step must then be made to count for nothing.
     """
 
-    def __init__(self, fetcher: _DataFetcher, trainer: Trainer) -> None:
+    def __init__(self, fetcher: Iterator[Any], trainer: Trainer) -> None:
         self._fetcher, self._trainer = fetcher, trainer
         self._read_ahead()
         self._spare = self._ahead

@@ -4,7 +4,7 @@
 """Training epochs that end where the data does, at the same step on all ranks."""
 
 from contextlib import nullcontext
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 import torch
@@ -45,7 +45,8 @@ class AgreedEpochs(_TrainingEpochLoop):
         # A resumed epoch reads its data from the start again, and only the plan tells how much of it is left.
         if all(map(tarred_sets, loaders)) and not self.batch_progress.current.ready:
             self._read_past_length(data_fetcher)
-        self._batches = AgreedBatches(data_fetcher, self.trainer)
+        saved_at_its_end = self.restarting and self.batch_progress.is_last_batch
+        self._batches = AgreedBatches(iter(()) if saved_at_its_end else data_fetcher, self.trainer)
         if self._batches.first_rank_with_data is None and not self.restarting:
             logging.warning("No rank has a training batch. Check train_ds: its manifest, durations and drop_last.")
             self.trainer.fit_loop.max_batches = 0  # or a run that is limited by max_steps would never end
@@ -72,12 +73,19 @@ class AgreedEpochs(_TrainingEpochLoop):
             return due
         at_end = self.batch_progress.is_last_batch
         if isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1:
-            return at_end or (trainer.should_stop and trainer.fit_loop._can_stop_early)
+            return (
+                at_end or self._stops_at_a_planned_end() or (trainer.should_stop and trainer.fit_loop._can_stop_early)
+            )
         if due or not at_end or trainer.check_val_every_n_epoch is None:
             return due
         # Make up for a validation that the epoch ended before.
         taken, interval = self.batch_idx + 1, trainer.val_check_batch
         return bool(taken < interval or (taken // interval + 1) * interval <= trainer.num_training_batches < inf)
+
+    def _stops_at_a_planned_end(self) -> bool:
+        """Whether max_steps, now reached, is a whole number of planned epochs. The real ones may be longer."""
+        planned = self.trainer.val_check_batch / self.trainer.accumulate_grad_batches
+        return self.global_step == self.max_steps and planned < inf and self.max_steps % ceil(planned) == 0
 
     def _agree_on_plan(self, data_fetcher: _DataFetcher) -> bool:
         """Takes the longest of the ranks' plans, and says whether they were the same anyway."""

@@ -44,7 +44,9 @@ class DealtSampler(Sampler[Any]):
         self.sampler, self._rank, self._world_size = sampler, rank, world_size
 
     def __iter__(self) -> Iterator[Any]:
-        return islice(self.sampler, self._rank, None, self._world_size)
+        # Lhotse's sources count their finished passes into their seeds, and a rank may stop before the end.
+        fresh = rebuilt(self.sampler, lambda stage: stage) if isinstance(self.sampler, CutSampler) else self.sampler
+        return islice(fresh, self._rank, None, self._world_size)
 
     def set_epoch(self, epoch: int) -> None:
         """Passes Lightning's call on."""

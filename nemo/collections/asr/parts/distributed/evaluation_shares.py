@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from nemo.collections.asr.data.tarred_sets import tarred_sets
 from nemo.collections.asr.parts.distributed import dealt_batches
-from nemo.collections.asr.parts.distributed.exchange import gather, ranks_can_work_alone
+from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, gather
 from nemo.collections.common.data.lhotse.pipeline import sampler_of, stages
 from nemo.collections.common.data.lhotse.stream_order import StreamOrder, is_split
 
@@ -44,7 +44,7 @@ class EvaluationShares(_EvaluationLoop):
 
     def setup_data(self) -> None:
         before = self._combined_loader
-        if not ranks_can_work_alone(self.trainer):
+        if not evaluates_apart(self.trainer):
             return super().setup_data()
         with warnings.catch_warnings():
             warnings.filterwarnings('ignore', 'Using `DistributedSampler`')  # about padding that doesn't happen

@@ -22,6 +22,11 @@ def ranks_can_work_alone(trainer: Trainer) -> bool:
     )
 
 
+def evaluates_apart(trainer: Trainer) -> bool:
+    """Whether evaluation steps may differ in number. A model whose steps need all ranks sets the attribute."""
+    return ranks_can_work_alone(trainer) and not getattr(trainer.lightning_module, 'evaluate_in_lockstep', False)
+
+
 def gather(value: Value, trainer: Trainer) -> list[Value]:
     """Every rank's value, in rank order. All ranks must call. A tensor from a GPU arrives on this rank's own."""
     if trainer.world_size == 1:

@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torchmetrics import Metric
 
 from nemo.collections.asr.parts.distributed.evaluation_sets import EvaluationSets
-from nemo.collections.asr.parts.distributed.exchange import gather, ranks_can_work_alone
+from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, gather
 from nemo.collections.asr.parts.distributed.step_logs import UnsyncedResults, put_step_logs, take_step_logs
 from nemo.collections.asr.parts.distributed.step_outputs import Entry, StepOutputs, count_utterances, outputs_added
 from nemo.core.utils.trainer_parts import mixed_in
@@ -34,13 +34,13 @@ class _Step:
 
 
 class GatheredEvaluation(_EvaluationLoop):
-    """Where the model is sharded, steps keep syncing as before, and only the utterances are counted over all ranks."""
+    """In lockstep, as with a sharded model, steps keep syncing, and only the utterances are counted over all ranks."""
 
     _any_rank_has_batches = False
 
     @property
     def _apart(self) -> bool:
-        return self.trainer.world_size > 1 and ranks_can_work_alone(self.trainer)
+        return self.trainer.world_size > 1 and evaluates_apart(self.trainer)
 
     @property
     def _sets(self) -> EvaluationSets:
@@ -62,6 +62,8 @@ class GatheredEvaluation(_EvaluationLoop):
             model.allow_zero_length_dataloader_with_multiple_devices = allowed
         if self._combined_loader is not loaders or not self._any_rank_has_batches:
             self._any_rank_has_batches = any(gather(any(self._max_batches), self.trainer))
+        if self._any_rank_has_batches and self._max_batches and not any(self._max_batches):
+            self._max_batches[0] = 1  # ModelCheckpoint picks its moment by whether any batch is planned
         if self._combined_loader is not loaders and not self._any_rank_has_batches:
             for index in range(self.num_dataloaders):
                 self._sets.warn_of_empty(index)
@@ -152,6 +154,7 @@ def _metrics_on_this_rank(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for metric, check in checks:
             metric.distributed_available_fn = check
+            metric._computed = None  # a step may have left this rank's value in the cache
 
 
 def _never() -> bool:

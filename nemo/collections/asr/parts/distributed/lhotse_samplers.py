@@ -19,11 +19,12 @@ class KeepLhotseSamplers(_DataConnector):
             return super()._requires_distributed_sampler(dataloader)
         if self.trainer.training and super()._requires_distributed_sampler(dataloader):
             # A sampler that combines others leaves the split to them.
-            built_for = max(one.world_size for one in getattr(sampler, 'samplers', [sampler]))
-            if built_for != self.trainer.world_size:
+            split = max(getattr(sampler, 'samplers', [sampler]), key=lambda one: one.world_size)
+            rank, world_size = self.trainer.global_rank, self.trainer.world_size
+            if (split.rank, split.world_size) != (rank, world_size):
                 raise ValueError(
-                    f"The Lhotse training loader was built for {built_for} rank(s), but the Trainer has "
-                    f"{self.trainer.world_size}. Call model.set_trainer(trainer) before setup_training_data(), or set "
+                    f"The Lhotse training loader was built for rank {split.rank} of {split.world_size}, but this is "
+                    f"rank {rank} of {world_size}. Build it in each rank, after model.set_trainer(trainer), or set "
                     "trainer.use_distributed_sampler=false if each rank has its own data."
                 )
         return False

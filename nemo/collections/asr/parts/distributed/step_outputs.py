@@ -20,7 +20,8 @@ class StepOutputs:
     """Remembers how long the lists are now, to tell later what has been added."""
 
     def __init__(self, model: Any) -> None:
-        self._outputs = model.test_step_outputs if model.trainer.testing else model.validation_step_outputs
+        outputs = model.test_step_outputs if model.trainer.testing else model.validation_step_outputs
+        self._outputs = outputs if isinstance(outputs, list) else []  # any other container is the subclass's affair
         self._lists: dict[int | None, list[Any]] = {None: self._outputs}
         if self._outputs and type(self._outputs[0]) is list:
             self._lists.update((index, inner) for index, inner in enumerate(self._outputs) if type(inner) is list)
