@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forklib import files
+from forklib import context, files
 from forklib.errors import ForkError
 from forklib.git import GitError, user_identity
 from forklib.history import History, scratch_history
@@ -59,19 +59,26 @@ class Mails:
         signoff = [f"--trailer=Signed-off-by: {self.signer}"] if self.signer else []
         options = ["--allow-empty", "--cleanup=whitespace", "--file=-", *author, *signoff]
         git.run("commit", *options, stdin=patch.message(_PUBLIC_FIELDS).encode())
-        context = 3
-        while not all(self._hunks_are_unique(file.path, context) for file in patch.edits):
-            context += 2
-        return git.run("format-patch", "-1", f"-U{context}", "--stdout", "--binary", "--zero-commit", "--no-signature")
+        old_files = {file.path: git.content("HEAD^", file.path) for file in patch.edits}
+        widest = max((self._context_needed(path, old) for path, old in old_files.items()), default=3)
+        mail = git.run("format-patch", "-1", f"-U{widest}", "--stdout", "--binary", "--zero-commit", "--no-signature")
+        choices = [context.trimmed(mail, old_files, lines) for lines in (3, 2, 1)]
+        return next((choice for choice in choices if self._fits_after_all_earlier(patch, choice)), choices[0])
 
-    def _hunks_are_unique(self, path: str, context: int) -> bool:
-        """Once lines have shifted, `git am` puts a hunk at the nearest match, which may be in a look-alike class."""
+    def _context_needed(self, path: str, old: bytes) -> int:
+        for lines in range(3, old.count(b"\n") + 1, 2):
+            if context.is_unambiguous(self.history.repository.run("diff", f"-U{lines}", "HEAD^", "--", path), old):
+                return lines
+        return max(3, old.count(b"\n") + 1)
+
+    def _fits_after_all_earlier(self, patch: Patch, mail: bytes) -> bool:
         git = self.history.repository
-        old = git.content("HEAD^", path)
-        lines = old.split(b"\n")
-        ranges = re.findall(rb"(?m)^@@ -(\d+),(\d+)", git.run("diff", f"-U{context}", "HEAD^", "HEAD", "--", path))
-        hunks = [b"\n".join(lines[int(start) - 1 :][: int(count)]) for start, count in ranges]
-        return context > len(lines) or all(old.find(hunk) == old.rfind(hunk) for hunk in hunks)
+        git.run("checkout", "--quiet", "--force", "--detach", f"{self.history.commits[patch.name]}^")
+        try:
+            git.run("apply", "--check", stdin=mail)
+        except GitError:
+            return False
+        return True
 
 
 def export(root: Path, folder: Path, names: list[str], signoff: bool) -> list[str]:

@@ -38,6 +38,17 @@ def test_patch_applies_without_an_unrelated_neighbour_in_the_same_file(project, 
     assert "name=''" in shapes and "product" not in shapes
 
 
+def test_unrelated_patches_two_lines_apart_apply_together(project, out):
+    project.edit("return label", "return label.upper()")
+    project.commit("upper")
+    project.edit("def count(shapes):", "def count(shapes=()):")
+    project.commit("count")
+    project.fork("save")
+    project.fork("export", out, "upper", "count")
+    shapes = apply_to_upstream(project, *sorted(out.glob("*.patch")))
+    assert "upper()" in shapes and "shapes=()" in shapes
+
+
 def test_patch_that_builds_on_another_must_say_so(project, out):
     project.edit("product(width, height)", "abs(product(width, height))")
     project.commit("sign")
