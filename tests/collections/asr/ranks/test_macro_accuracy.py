@@ -3,14 +3,30 @@
 
 import pytest
 
+from tests.collections.asr.ranks.layouts import fingerprint
 from tests.collections.asr.ranks.runs import run_trainer
 from tests.multirank import run_ranks
 
 pytestmark = pytest.mark.integration
 
 
+def guessing_from_the_audio(base):
+    """An untrained model gives every utterance one class, and then any weighting has the same macro accuracy."""
+
+    class Guessing(base):
+        def forward(self, input_signal, input_signal_length):
+            output = super().forward(input_signal=input_signal, input_signal_length=input_signal_length)
+            logits = output[0] if isinstance(output, tuple) else output
+            for row, samples in zip(logits, input_signal, strict=True):
+                row[..., fingerprint(samples) % 2] += 100
+            return output
+
+    return Guessing
+
+
 def macro_accuracy_by_batch_size(kind, data):
-    runs = [run_trainer(kind, 'validate', validation_ds=data | {'batch_size': size}) for size in (24, 5)]
+    sets = [data | {'batch_size': size} for size in (24, 5)]
+    runs = [run_trainer(kind, 'validate', subclass=guessing_from_the_audio, validation_ds=one) for one in sets]
     return [run.metrics['val_acc_macro'] for run in runs]
 
 
