@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lo
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
-.PHONY: install demo benchmark benchmark-ranks test test-gpu lint format typecheck reproduce verify lock
+.PHONY: install demo benchmark benchmark-ranks benchmark-guards test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork
@@ -34,6 +34,9 @@ benchmark: install
 
 benchmark-ranks: install
 	$(BIN)/python scripts/benchmark_ranks.py
+
+benchmark-guards: install
+	$(BIN)/python scripts/benchmark_guards.py
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)

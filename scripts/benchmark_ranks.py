@@ -3,10 +3,12 @@
 Exits with 1 if validation's collectives grow with the data, or agreeing on the epoch's end costs 2% of a step.
 """
 
+import io
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -70,9 +72,20 @@ def step_and_agreement_seconds(data: Config, on_fork: bool) -> tuple[float, floa
     return step, (time.perf_counter() - start) / AGREEMENTS
 
 
+def on_two_ranks(function: Any, *arguments: Any, **options: Any) -> Any:
+    """Rank 0's result. The ranks' logs are shown only if they fail."""
+    logs = io.StringIO()
+    try:
+        with redirect_stdout(logs):
+            return run_ranks(2, function, *arguments, **options)[0]
+    except Exception:
+        print(logs.getvalue())
+        raise
+
+
 def measure(corpus: Corpus) -> bool:
     def both(function: Any, *arguments: Any) -> list[Any]:
-        return [run_ranks(2, function, *arguments, **on_stock())[0], run_ranks(2, function, *arguments)[0]]
+        return [on_two_ranks(function, *arguments, **on_stock()), on_two_ranks(function, *arguments)]
 
     def row(name: str, stock: float, fork: float) -> None:
         print(f"| {name} | {stock:.3g} | {fork:.3g} | {fork / stock:.2f} |", flush=True)
@@ -88,8 +101,8 @@ def measure(corpus: Corpus) -> bool:
         row(f"Seconds for a validation, {name}", *both(validation_seconds, corpus.plain(SIZES[-1]), in_turn))
 
     shards = corpus.tarred([SIZES[-1] // 2] * 2, batch_size=16)
-    stock_step, _ = run_ranks(2, step_and_agreement_seconds, shards, False, **on_stock())[0]
-    step, agreement = run_ranks(2, step_and_agreement_seconds, shards, True)[0]
+    stock_step, _ = on_two_ranks(step_and_agreement_seconds, shards, False, **on_stock())
+    step, agreement = on_two_ranks(step_and_agreement_seconds, shards, True)
     row("Seconds for a training step on tarred data", stock_step, step)
     print(f"\nAgreeing on the epoch's end: {agreement * 1000:.2f} ms, {agreement / step:.2%} of a step.")
     return len(counts) == 2 and agreement / step < MOST_AGREEMENT_SHARE

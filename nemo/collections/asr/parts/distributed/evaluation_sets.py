@@ -24,9 +24,9 @@ class EvaluationSets:
             setattr(self._model, names, [f'{self._short}_{index}_' for index in range(self._count)])
             setattr(self._model, main, getattr(self._model, main, 0))
 
-    def log_sizes(self, utterances: list[int]) -> None:
-        """Logs ``val_utterances`` or ``test_utterances``, named for several sets as their other metrics are."""
-        name, main = f'{self._short}_utterances', 0
+    def log_counts(self, what: str, utterances: list[int]) -> None:
+        """Logs ``val_<what>`` or ``test_<what>``, named for several sets as their other metrics are."""
+        name, main = f'{self._short}_{what}', 0
         sizes = {}
         if self._count > 1:
             prefix = getattr(self._model, f'get_{self._split}_dataloader_prefix')

@@ -118,7 +118,7 @@ class GatheredEvaluation(_EvaluationLoop):
                 take_step_logs(self._results)  # the next run's steps log afresh
 
     def _on_evaluation_epoch_end(self) -> None:
-        self._sets.log_sizes(self._utterances)
+        self._sets.log_counts('utterances', self._utterances)
         super()._on_evaluation_epoch_end()
 
     def _gather_steps(self) -> list[_Step]:

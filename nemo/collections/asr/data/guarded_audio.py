@@ -1,0 +1,93 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Loads one utterance of a plain or tarred data set, and collates those that were usable."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from nemo.collections.asr.data.manifest_screen import ManifestScreen
+from nemo.collections.asr.parts.preprocessing.decoding_watch import DecodingWatch, NotFiniteError
+from nemo.collections.common.data.bad_samples import faults
+from nemo.collections.common.data.bad_samples.findings import DECODED
+from nemo.collections.common.data.bad_samples.guard import check_padding
+from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
+
+
+def guarded_audio(dataset: Any, entry: Any, source: Any, **options: Any) -> Any:
+    """What the data set's featurizer makes of the source, or None if the utterance is left out."""
+    screen, featurizer = dataset.manifest_screen, dataset.featurizer
+    if screen is None:
+        return featurizer.process(source, **options)
+    if not _may_decode(screen, entry, source):
+        return None
+    guard = screen.sample_guard
+    if not guard.is_active:
+        return featurizer.process(source, **options)
+
+    try:
+        with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
+            audio = featurizer.process(source, **options)
+    except NotFiniteError:
+        return _reject(screen, entry, faults.NOT_FINITE)
+    except Exception as error:
+        if watch.seconds is not None and (fault := guard.length_fault(watch.seconds)):
+            return _reject(screen, entry, fault[0], error)
+        if not watch.files_to_come or isinstance(error, MemoryError):
+            raise  # the file was read, so an augmentor or a setting is at fault
+        return _reject(screen, entry, faults.read_fault(error, source, entry.offset), error)
+    if getattr(getattr(featurizer, 'augmentor', None), '_pipeline', None) and not faults.is_finite(audio):
+        return _reject(screen, entry, f"after augmentation, {faults.NOT_FINITE}")
+    return audio if watch.seconds is None else _checked(screen, entry, audio, watch.seconds, featurizer.sample_rate)
+
+
+class CollatesUsable:
+    """A skipped utterance is None, and so is a batch of nothing else."""
+
+    manifest_screen: ManifestScreen | None = None
+
+    def collate_fn(self, batch: Any) -> Any:
+        """Leaves out the skipped ones. A bucket's batch is a list inside a list."""
+        usable = [item for item in batch if item is not None and not (isinstance(item, list) and not item)]
+        return super().collate_fn(usable) if usable else None  # type: ignore[misc]
+
+
+def refuse_oversized(signals: Iterable[Any]) -> None:
+    """Raises before a batch is padded past its data set's ``max_batch_mib``."""
+    signals = [signal for signal in signals if isinstance(signal, torch.Tensor)]
+    origin = getattr(longest := max(signals, key=torch.numel, default=None), 'origin', None)
+    if origin is not None and longest is not None:
+        limit, sample = origin
+        check_padding(len(signals), longest.numel(), limit, lambda: sample)
+
+
+def _may_decode(screen: ManifestScreen, entry: Any, source: Any) -> bool:
+    seconds = entry.duration
+    if seconds is None and screen.has_limits:
+        try:
+            seconds = faults.header_seconds(source, entry.offset)
+        except Exception as error:
+            return bool(_reject(screen, entry, faults.read_fault(error, source, entry.offset), error))
+    return seconds is None or screen.admits(seconds, entry.id, entry.audio_file, DECODED)
+
+
+def _checked(screen: ManifestScreen, entry: Any, audio: torch.Tensor, decoded: float, rate: int | None) -> Any:
+    guard, sample = screen.sample_guard, screen.sample(entry.id, entry.audio_file)
+    seconds = audio.shape[0] / rate if rate else decoded
+    if seconds < guard.shortest and (fault := guard.length_fault(seconds)):
+        if guard.rejects(sample, fault[0], DECODED, fault[1]):
+            return None
+    elif entry.duration is not None and decoded + ROUNDING_SECONDS < entry.duration:
+        guard.suspects(sample, faults.shortfall(decoded, entry.duration), DECODED)
+    elif cause := guard.alignment_fault(entry.text_tokens, seconds):
+        guard.suspects(sample, cause, DECODED)
+    guard.accepts(DECODED)
+    vars(audio)['origin'] = guard.max_batch_mib, sample
+    return audio
+
+
+def _reject(screen: ManifestScreen, entry: Any, cause: str, error: Exception | None = None) -> Any:
+    screen.sample_guard.rejects(screen.sample(entry.id, entry.audio_file), cause, DECODED, error=error)
+    return None

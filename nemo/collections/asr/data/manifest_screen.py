@@ -1,0 +1,98 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Checks a manifest's rows as they are loaded, and remembers where each one stood."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import Any
+
+from nemo.collections.common.data.bad_samples.faults import header_seconds, read_fault, text_fault
+from nemo.collections.common.data.bad_samples.findings import LISTED, Sample
+from nemo.collections.common.data.bad_samples.guard import Usually, guard_of_new_data
+from nemo.collections.common.parts.preprocessing.manifest import item_iter
+from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
+
+
+class ManifestScreen:
+    """Belongs to one plain or tarred data set. A tarred one learns an unusable duration when it meets the member."""
+
+    def __init__(self, min_duration: float | None, max_duration: float | None, tarred: bool = False) -> None:
+        self.sample_guard = guard_of_new_data()
+        self.sample_guard.has_max_duration |= max_duration is not None
+        self._least = -inf if min_duration is None else min_duration
+        self._most = inf if max_duration is None else max_duration
+        self._tarred = tarred
+        # Each run of rows on consecutive lines: its first id, that row's line, and its manifest.
+        self._ids, self._lines = array('q'), array('q')
+        self._manifests: list[str] = []
+        self._place = '', 0
+        self.shard_numbers: dict[tuple[str, Any], int] = {}  # by manifest and shard_id
+        self.shard_of_row = array('i')
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether a duration has to be known."""
+        return self._least > 0 or min(self._most, self.sample_guard.longest) < inf
+
+    def items(self, manifests: Any, parse_func: Callable[..., Any] | None = None) -> Iterator[dict[str, Any]]:
+        """Stands in for ``item_iter``."""
+        guard, good, rows = self.sample_guard, 0, 0
+        with guard.judging_at_the_end():
+            for item in item_iter(manifests, parse_func, on_row=self._note_place):
+                rows += 1
+                if self._tarred:
+                    shard = self._place[0], str(item.get('shard_id'))
+                    self.shard_of_row.append(self.shard_numbers.setdefault(shard, len(self.shard_numbers)))
+                if self._passes(item):
+                    good += 1
+                    yield item
+            guard.accepts(LISTED, good)
+        if rows and not good and guard.ledger.tally.skipped:
+            raise guard.ledger.tally.error()
+
+    def note_unparsed(self, row_id: int, audio_file: Any) -> None:
+        """For a row that the collection leaves out."""
+        sample = self.sample(row_id, audio_file)
+        self.sample_guard.rejects(sample, "the transcript can't be normalised", LISTED, Usually.SKIPPED)
+
+    def sample(self, row_id: int, audio_file: Any) -> Sample:
+        """Where a row stood."""
+        run = bisect_right(self._ids, row_id) - 1
+        return Sample(self._manifests[run], self._lines[run] + row_id - self._ids[run], str(audio_file))
+
+    def admits(self, seconds: float, row_id: int, audio_file: Any, stage: str) -> bool:
+        """Whether audio of this length may be decoded."""
+        if not self._least <= seconds <= self._most:
+            return False
+        guard = self.sample_guard
+        fault = guard.length_fault(seconds) if seconds > guard.longest else None
+        return fault is None or not guard.rejects(self.sample(row_id, audio_file), fault[0], stage, fault[1])
+
+    def _note_place(self, row_id: int, manifest: str, line: int) -> None:
+        if (manifest, line - 1) != self._place:
+            self._ids.append(row_id)
+            self._lines.append(line)
+            self._manifests.append(str(manifest))
+        self._place = manifest, line
+
+    def _passes(self, item: dict[str, Any]) -> bool:
+        """A row outside the duration limits passes, for the collection to filter and count."""
+        guard, audio = self.sample_guard, item['audio_file']
+        if not is_usable_duration(item['duration']):
+            item['duration'] = None
+            if self.has_limits and not self._tarred:
+                try:
+                    item['duration'] = header_seconds(audio, item['offset'])
+                except Exception as error:
+                    if guard.is_active:
+                        cause = read_fault(error, audio, item['offset'])
+                        return not guard.rejects(self.sample(item['id'], audio), cause, LISTED, error=error)
+        seconds = item['duration']
+        if seconds is not None and not self._least <= seconds <= self._most:
+            return True
+        if item['token_labels'] is None and guard.is_active and (fault := text_fault(item['text'])):
+            return not guard.rejects(self.sample(item['id'], audio), fault, LISTED)
+        return seconds is None or self.admits(seconds, item['id'], audio, LISTED)

@@ -1,0 +1,106 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Training epochs in which utterances, and whole batches, may be skipped."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from lightning.fabric.utilities.data import has_iterable_dataset
+from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
+from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+
+from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
+from nemo.collections.asr.parts.bad_samples.shared_counts import SharedCounts
+from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
+from nemo.collections.common.data.bad_samples.findings import DECODED, FEW
+from nemo.core.utils.trainer_parts import mixed_in
+
+METRIC = 'train_skipped'
+
+
+class WatchedTraining(_TrainingEpochLoop):
+    """A wholly bad batch is passed over. Where the ranks count on equal lengths, an idle step takes its place."""
+
+    _guards: Guards | None = None
+    _step: ExitStack | None = None  # set while a step that must be taken fetches its batch
+
+    def run(self, data_fetcher: _DataFetcher) -> None:
+        guards = Guards(data_fetcher.combined_loader.flattened, self, 'train')
+        self._counts = SharedCounts(self.trainer.world_size)
+        if not guards.all or not isinstance(data_fetcher, _PrefetchDataFetcher):
+            return super().run(data_fetcher)
+        self._guards, self._spare, self._empty_in_a_row = guards, None, 0
+        vars(data_fetcher)['_watcher'] = self
+        try:
+            with mixed_in(data_fetcher, _WatchedFetcher):
+                super().run(data_fetcher)
+            self.judge(at_once=True)
+            if guards.tally().skipped and not self.batch_progress.current.ready:
+                raise guards.tally().error()
+            self._log_skipped()
+        finally:
+            guards.collect()
+            guards.start_new_pass()
+            self._guards = self._spare = vars(data_fetcher)['_watcher'] = None
+
+    def advance(self, data_fetcher: _DataFetcher) -> None:
+        is_planned = isinstance(data_fetcher, _WatchedFetcher) and data_fetcher.length is not None
+        with ExitStack() as step:
+            self._step = step if is_planned else None
+            try:
+                super().advance(data_fetcher)
+            finally:
+                self._step = None
+        if self._guards is not None and self.trainer._logger_connector.should_update_logs:
+            self._log_skipped()
+
+    def usable(self, batch: Any, loader: Any) -> Any:
+        """The batch to take a step with, or None to fetch another."""
+        self._empty_in_a_row = self._empty_in_a_row + 1 if batch is None else 0
+        if batch is not None:
+            self._spare = batch if self._step is not None else None
+        elif self._step is not None:
+            batch = self._spare = self._any_batch(loader) if self._spare is None else self._spare
+            self._step.enter_context(contributing_nothing(self.trainer.lightning_module))
+        elif self._empty_in_a_row > FEW and not self._counts.totals[f'good {DECODED}']:
+            raise self._guards.tally().error()  # type: ignore[union-attr]
+        return batch
+
+    def _any_batch(self, loader: Any) -> Any:
+        for index in range(0 if has_iterable_dataset(loader) else len(loader.dataset)):
+            if (batch := loader.collate_fn([loader.dataset[index]])) is not None:
+                return batch
+            self.judge()
+        raise self._guards.tally().error()  # type: ignore[union-attr]
+
+    def judge(self, at_once: bool = False) -> None:
+        """Reports what was found, and stops the run if it is too much."""
+        guards: Any = self._guards
+        guards.collect()
+        tally = guards.tally()
+        self._counts.update(tally, at_once)
+        if self._counts.totals['distinct'] > FEW:
+            tally.stop_if_too_bad(guards.max_bad_fraction, self._counts.totals)
+
+    def _log_skipped(self) -> None:
+        skipped, trainer = self._counts.totals['skipped'], self.trainer
+        if skipped or METRIC in trainer.callback_metrics:
+            trainer.callback_metrics[METRIC] = torch.tensor(float(skipped))
+            trainer._logger_connector.log_metrics({METRIC: trainer.callback_metrics[METRIC]})
+
+
+class _WatchedFetcher(_PrefetchDataFetcher):
+    _watcher: WatchedTraining
+
+    def __next__(self) -> Any:
+        while True:
+            try:
+                batch, *position = super().__next__()
+            except StopIteration:
+                self._watcher.judge()  # before the ranks agree on the end, so that all get the last findings
+                raise
+            self._watcher.judge()
+            if (batch := self._watcher.usable(batch, self.combined_loader.flattened[0])) is not None:
+                return batch, *position

@@ -1,0 +1,51 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Carries records from loader workers and sampler threads to their rank, whatever the start method."""
+
+import json
+import os
+import tempfile
+import weakref
+from contextlib import suppress
+from typing import Any
+
+
+class Journal:
+    """A temporary file that any process with a copy of this object appends to. Only its creator reads it."""
+
+    def __init__(self) -> None:
+        descriptor, self._path = tempfile.mkstemp(prefix='nemo-samples-')
+        os.close(descriptor)
+        self._creator, self._position = (os.getpid(), id(self)), 0
+        weakref.finalize(self, _remove, self._path, os.getpid())
+
+    @property
+    def is_original(self) -> bool:
+        """False for a copy, in this process or another."""
+        return self._creator == (os.getpid(), id(self))
+
+    def write(self, records: list[Any]) -> None:
+        """One write in append mode, so that those of several workers don't mix."""
+        with open(self._path, 'ab', buffering=0) as file:
+            file.write(''.join(json.dumps(record) + '\n' for record in records).encode())
+
+    def read_new(self) -> list[Any]:
+        """The records since the last call."""
+        try:
+            if os.path.getsize(self._path) == self._position:
+                return []
+            with open(self._path, 'rb') as file:
+                file.seek(self._position)
+                whole_lines = file.read().split(b'\n')[:-1]
+        except FileNotFoundError:  # old temporary files were cleared; the next write starts a new one
+            self._position = 0
+            return []
+        self._position += sum(len(line) + 1 for line in whole_lines)
+        return [json.loads(line) for line in whole_lines]
+
+
+def _remove(path: str, creator: int) -> None:
+    if os.getpid() == creator:
+        with suppress(OSError):
+            os.remove(path)

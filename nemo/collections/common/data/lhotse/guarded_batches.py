@@ -1,0 +1,128 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Loads the audio of a batch of cuts, and names those that Lhotse would drop, fail on or pass on broken."""
+
+import copy
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from lhotse import CutSet
+from lhotse.audio.utils import AudioLoadingError, DurationMismatchError, NonPositiveEnergyError
+from lhotse.cut import MixedCut
+from lhotse.dataset import AudioSamples
+
+from nemo.collections.common.data.bad_samples import faults
+from nemo.collections.common.data.bad_samples.findings import DECODED, BadSampleError
+from nemo.collections.common.data.bad_samples.guard import SampleGuard, Usually, check_padding, guard_of_new_data
+from nemo.collections.common.data.lhotse.cut_screen import sample_of_cut
+
+_DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
+_can_start_over: ContextVar[bool] = ContextVar('_can_start_over', default=False)
+
+
+class _StartOver(Exception):
+    """Carries the positions of the cuts to leave out."""
+
+
+def with_guarded_audio(dataset: Any) -> Any:
+    """Guards a data set's fault-tolerant ``load_audio``. One that already serves another loader is copied."""
+    load = getattr(dataset, 'load_audio', None)
+    while hasattr(load, '_load'):
+        dataset, load = copy.copy(dataset), load._load  # type: ignore[union-attr]
+    if isinstance(load, AudioSamples) and load.fault_tolerant:
+        dataset.load_audio = GuardedAudio(load, guard_of_new_data())
+    return dataset
+
+
+def skipping_bad_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:
+    """Has ``__getitem__`` start over without the bad cuts, so that labels stay with their audio. None if all are."""
+
+    @functools.wraps(get_batch)
+    def get_usable(dataset: Any, cuts: Any) -> Any:
+        token = _can_start_over.set(True)
+        try:
+            while cuts is not None:
+                try:
+                    return get_batch(dataset, cuts)
+                except _StartOver as signal:
+                    cuts = _without(cuts, signal.args[0])
+            return None
+        finally:
+            _can_start_over.reset(token)
+
+    return get_usable
+
+
+class GuardedAudio:
+    """Stands in for ``AudioSamples``. Cuts are examined one by one only after a batch has gone wrong."""
+
+    def __init__(self, load: Any, guard: SampleGuard) -> None:
+        self._load, self._guard = load, guard
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith('_'):
+            raise AttributeError(name)
+        return getattr(self._load, name)
+
+    def __call__(self, cuts: Any, *args: Any, **kwargs: Any) -> Any:
+        guard, listed = self._guard, list(cuts)
+        if not guard.is_active or args or kwargs:
+            return self._load(cuts, *args, **kwargs)
+        longest = max(listed, key=lambda cut: cut.duration)
+        check_padding(len(listed), longest.num_samples or 0, guard.max_batch_mib, lambda: sample_of_cut(longest))
+
+        if (loaded := self._load_all(cuts, len(listed))) is None:
+            bad = {position for position, cut in enumerate(listed) if self._is_rejected(cut)}
+            if bad and _can_start_over.get():
+                raise _StartOver(bad)
+            if bad:
+                if (rest := _without(cuts, bad)) is None:
+                    raise BadSampleError(f"No cut of a batch is usable, among them {sample_of_cut(longest)}.")
+                return self(rest)
+            loaded = self._load(cuts)  # a passing fault, or one that isn't a cut's and now raises
+            kept = {cut.id for cut in loaded[2]}
+            for cut in (cut for cut in listed if cut.id not in kept):
+                guard.rejects(sample_of_cut(cut), "it can be read only at times", DECODED, Usually.SKIPPED)
+        for cut in listed:
+            self._check_transcript(cut)
+        guard.accepts(DECODED, len(loaded[0]))
+        return loaded
+
+    def _load_all(self, cuts: Any, count: int) -> Any:
+        try:
+            loaded = self._load(cuts)
+        except MemoryError:
+            raise
+        except Exception:
+            return None
+        return loaded if len(loaded[0]) == count and faults.is_finite(loaded[0]) else None
+
+    def _is_rejected(self, cut: Any) -> bool:
+        sample = sample_of_cut(cut)
+        try:
+            audio = cut.load_audio()
+        except Exception as error:
+            if isinstance(error, MemoryError) or 'channel_selector' in str(error):
+                raise
+            is_file = not isinstance(cut, MixedCut) and cut.recording.sources[0].type == 'file'
+            cause = faults.read_fault(error, sample.audio_filepath if is_file else None, cut.start)
+            usually = Usually.SKIPPED if isinstance(error, _DROPPED_BY_LHOTSE) else Usually.FAILS
+            return bool(self._guard.rejects(sample, cause, DECODED, usually, error))
+        if audio is None or faults.is_finite(torch.from_numpy(audio)):
+            return False
+        return bool(self._guard.rejects(sample, faults.NOT_FINITE, DECODED))
+
+    def _check_transcript(self, cut: Any) -> None:
+        supervisions = cut.supervisions
+        tokens = (supervisions[0].custom or {}).get('tokens') if len(supervisions) == 1 else None
+        if tokens is not None and (cause := self._guard.alignment_fault(tokens, cut.duration)):
+            self._guard.suspects(sample_of_cut(cut), cause, DECODED)
+
+
+def _without(cuts: Any, positions: set[int]) -> Any:
+    rest = [cut for position, cut in enumerate(cuts) if position not in positions]
+    return CutSet.from_cuts(rest) if rest else None

@@ -1,0 +1,145 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Walks a tar file, and reads of each member only what is asked for."""
+
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import soundfile
+
+from nemo.collections.common.parts.preprocessing.byte_streams import DAMAGE, decompressed
+from nemo.utils.data_utils import open_best
+
+# What opening or reading a shard raises when it is missing or damaged.
+SHARD_FAULTS = (tarfile.TarError, OSError, *DAMAGE)
+LARGE = 32 * 2**20
+_HEAD = 2**16
+_LENGTH_IN_HEAD = (b'RIFF', b'RF64', b'fLaC', b'riff')
+
+
+@dataclass
+class Span:
+    """Bytes that stay on disk: in a local tar, by its path, or in an open temporary file."""
+
+    file: Any
+    start: int
+    size: int
+
+    def open(self) -> io.BufferedReader:
+        """A file that ends where the span does. A decoder would read a truncated member on into the next."""
+        return io.BufferedReader(_SpanReader(self))
+
+
+class Member:
+    """Can be read until the walk moves on. A Span that it has given stays valid."""
+
+    def __init__(self, tar: tarfile.TarFile, info: tarfile.TarInfo, local_path: str | None) -> None:
+        self.info, self.name = info, info.name
+        self._tar, self._head = tar, b''
+        self._stream: Any = None
+        self._in_place = Span(local_path, info.offset_data, info.size) if local_path and not info.sparse else None
+        self._content: bytes | Span | None = None
+
+    def header(self) -> Any:
+        """``soundfile.info``. A stream can't be rewound, so formats that state their length last are read through."""
+        if self._in_place is None and self._content is None:
+            self._head = self._head or self._read(_HEAD)
+            if self._head[:4] in _LENGTH_IN_HEAD:
+                with suppress(soundfile.SoundFileError):
+                    return soundfile.info(Span(io.BytesIO(self._head), 0, self.info.size).open())
+        with opened(self._content or self._in_place or self.content()) as file:
+            return soundfile.info(file)
+
+    def content(self) -> bytes | Span:
+        """The bytes of a small member. A large one stays on disk, or is copied there from a stream."""
+        if self._content is None:
+            if self.info.size <= LARGE:
+                self._content = self._head + self._read(-1)
+            else:
+                self._content = self._in_place or self._spooled()
+        return self._content
+
+    def read(self) -> bytes:
+        """All bytes, however many."""
+        if self._content is None:
+            self._content = self._head + self._read(-1)
+        if isinstance(self._content, Span):
+            with self._content.open() as file:
+                return file.read()
+        return self._content
+
+    def release(self) -> None:
+        """Frees the content, once the segments have been taken from it."""
+        self._content, self._head = None, b''
+
+    def _read(self, count: int) -> bytes:
+        self._stream = self._stream or self._tar.extractfile(self.info)
+        data: bytes = self._stream.read(count)
+        return data
+
+    def _spooled(self) -> Span:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the span)
+        file.write(self._head + self._read(0))
+        shutil.copyfileobj(self._stream, file)
+        return Span(file, 0, self.info.size)
+
+
+def opened(content: bytes | Span) -> Any:
+    """A member's content as a file."""
+    return content.open() if isinstance(content, Span) else io.BytesIO(content)
+
+
+def members(url: str) -> Iterator[Member]:
+    """A local, uncompressed tar is walked by seeking. Any other is streamed, and unread members are discarded."""
+    stream = open_best(url, 'rb')
+    try:
+        tar, path = None, getattr(stream, 'name', None)
+        if isinstance(stream, io.BufferedReader) and isinstance(path, str) and os.path.isfile(path):
+            with suppress(tarfile.ReadError):
+                tar = tarfile.TarFile(fileobj=stream)
+            if tar is None:
+                stream.seek(0)
+        if tar is None:
+            tar, path = tarfile.open(fileobj=decompressed(stream), mode='r|'), None  # noqa: SIM115
+        while (info := tar.next()) is not None:
+            yield Member(tar, info, path if info.isreg() else None)
+    finally:
+        with suppress(OSError):  # a pipe's command may complain that it wasn't read to the end
+            stream.close()
+
+
+class _SpanReader(io.RawIOBase):
+    def __init__(self, span: Span) -> None:
+        self._span, self._position, self._owns_file = span, 0, isinstance(span.file, str)
+        self._file = span.file
+        if self._owns_file:
+            self._file = open(span.file, 'rb', buffering=0)  # noqa: SIM115
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._span.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._span.start + self._position)
+        count: int = self._file.readinto(memoryview(buffer)[: max(0, self._span.size - self._position)])
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        if self._owns_file and not isinstance(self._file, str):
+            self._file.close()
+        super().close()
