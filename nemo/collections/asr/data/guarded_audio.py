@@ -12,7 +12,7 @@ from nemo.collections.asr.data.manifest_screen import ManifestScreen
 from nemo.collections.asr.parts.preprocessing.decoding_watch import DecodingWatch, NotFiniteError
 from nemo.collections.common.data.bad_samples import faults
 from nemo.collections.common.data.bad_samples.findings import DECODED
-from nemo.collections.common.data.bad_samples.guard import check_padding
+from nemo.collections.common.data.bad_samples.guard import HOUR, check_padding
 from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
 
 
@@ -21,7 +21,7 @@ def guarded_audio(dataset: Any, entry: Any, source: Any, **options: Any) -> Any:
     screen, featurizer = dataset.manifest_screen, dataset.featurizer
     if screen is None:
         return featurizer.process(source, **options)
-    if not _may_decode(screen, entry, source):
+    if (entry.duration is None or entry.duration > HOUR) and not _may_decode(screen, entry, source):
         return None
     guard = screen.sample_guard
     if not guard.is_active:
@@ -59,8 +59,8 @@ def refuse_oversized(signals: Iterable[Any]) -> None:
     signals = [signal for signal in signals if isinstance(signal, torch.Tensor)]
     origin = getattr(longest := max(signals, key=torch.numel, default=None), 'origin', None)
     if origin is not None and longest is not None:
-        limit, sample = origin
-        check_padding(len(signals), longest.numel(), limit, lambda: sample)
+        limit, audio_file = origin
+        check_padding(len(signals), longest.numel(), limit, lambda: repr(audio_file))
 
 
 def _may_decode(screen: ManifestScreen, entry: Any, source: Any) -> bool:
@@ -74,17 +74,17 @@ def _may_decode(screen: ManifestScreen, entry: Any, source: Any) -> bool:
 
 
 def _checked(screen: ManifestScreen, entry: Any, audio: torch.Tensor, decoded: float, rate: int | None) -> Any:
-    guard, sample = screen.sample_guard, screen.sample(entry.id, entry.audio_file)
+    guard = screen.sample_guard
     seconds = audio.shape[0] / rate if rate else decoded
     if seconds < guard.shortest and (fault := guard.length_fault(seconds)):
-        if guard.rejects(sample, fault[0], DECODED, fault[1]):
+        if guard.rejects(screen.sample(entry.id, entry.audio_file), fault[0], DECODED, fault[1]):
             return None
     elif entry.duration is not None and decoded + ROUNDING_SECONDS < entry.duration:
-        guard.suspects(sample, faults.shortfall(decoded, entry.duration), DECODED)
+        guard.suspects(screen.sample(entry.id, entry.audio_file), faults.shortfall(decoded, entry.duration), DECODED)
     elif cause := guard.alignment_fault(entry.text_tokens, seconds):
-        guard.suspects(sample, cause, DECODED)
+        guard.suspects(screen.sample(entry.id, entry.audio_file), cause, DECODED)
     guard.accepts(DECODED)
-    vars(audio)['origin'] = guard.max_batch_mib, sample
+    vars(audio)['origin'] = guard.max_batch_mib, entry.audio_file
     return audio
 
 

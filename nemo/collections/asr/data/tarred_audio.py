@@ -12,9 +12,10 @@ import numpy as np
 
 from nemo.collections.asr.data.manifest_screen import ManifestScreen
 from nemo.collections.common.data.bad_samples.faults import read_fault
-from nemo.collections.common.data.bad_samples.findings import DECODED
+from nemo.collections.common.data.bad_samples.findings import DECODED, Sample
 from nemo.collections.common.data.bad_samples.guard import Usually
 from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members
+from nemo.utils import logging
 
 _NUMBER_IN_NAME = re.compile(r'(\d+)\D*\.tar[^/]*$')
 
@@ -40,6 +41,8 @@ class TarredAudio:
         self._shard_of_entry = np.array(screen.shard_of_row, dtype=np.int32)[ids]
         self._sizes = np.bincount(self._shard_of_entry, minlength=len(screen.shard_numbers))
         self._knows_shards = len(screen.shard_numbers) >= shards
+        if screen.sample_guard.is_active and screen.shard_numbers and not self._knows_shards:
+            logging.warning("Without a shard_id in each manifest row, audio that the shards lack can't be named.")
 
     def __call__(self, shards: Iterable[dict[str, str]]) -> Iterator[tuple[Any, str]]:
         for shard in shards:
@@ -83,8 +86,11 @@ class TarredAudio:
 
     def _report_unmet(self, url: str, met: set[int], damage: Exception | None) -> None:
         shard = self._shard_in_manifest(url, met)
+        if shard is None and isinstance(damage, FileNotFoundError):
+            raise damage  # with its rows uncounted, a wrong mount would pass for one bad file
         if shard is None and damage is not None:
-            raise OSError(f"Shard {url!r} can't be read ({damage}), and no shard_id says what it holds.") from damage
+            cause = f"this shard can't be read to the end ({damage}), and no shard_id says which rows are lost"
+            self._screen.sample_guard.rejects(Sample(None, None, url), cause, DECODED, error=damage)
         if shard is None or len(met) >= self._sizes[shard]:
             return
         cause, usually = f"not in its shard, {url!r}", Usually.SKIPPED

@@ -75,6 +75,7 @@ def faulty_rows(folder):
         'cut': (cut_flac, "can't be decoded"),
         'late': (rows['late'] | {'offset': 5, 'duration': 0.5}, 'offset is past the end'),
         'number': (rows['number'] | {'text': 7}, 'not text: 7'),
+        'words': (clip(folder / 'words.wav', 1, text=['do', 're']), 'not text'),
         'nan': (spoiled('nan', float('nan')), 'not finite'),
         'enormous': (spoiled('enormous', 1e30), 'overflow'),
         'empty': (clip(folder / 'empty.wav', 0) | {'duration': 1}, 'too short'),

@@ -16,6 +16,7 @@ from tests.collections.asr.bad_data.clips import (
     good_clips,
     lengths_read,
     milliseconds,
+    noise,
     outcomes,
 )
 from tests.collections.asr.bad_data.runs import faulty_rows, missing_rows, run, run_each
@@ -77,12 +78,12 @@ def test_evaluation_skips_only_what_it_always_has_and_counts_it(tmp_path, loader
             assert f'{name}.' in found.error and 'test_ds.on_bad_sample' in found.error
 
 
-@every_loader
-def test_suspect_audio_is_named_and_still_trained_on(tmp_path, loader):
+@pytest.mark.parametrize('loader, more', [*((loader, {}) for loader in LOADERS), ('lhotse', {'pretokenize': False})])
+def test_suspect_audio_is_named_and_still_trained_on(tmp_path, loader, more):
     cut, crowded = clip(tmp_path / 'cut.wav', 2), clip(tmp_path / 'crowded.wav', 1, text='do do ' * 4)
     os.truncate(cut['audio_filepath'], 44 + SAMPLE_RATE * 2 * 3 // 4)
     snug = clip(tmp_path / 'snug.wav', 1.1, text='do re ' * 7)  # a token for each of its 14 frames
-    [found] = run_ranks(1, run, data_set(loader, tmp_path, [cut, crowded, snug], on_bad_sample='error'))
+    [found] = run_ranks(1, run, data_set(loader, tmp_path, [cut, crowded, snug], on_bad_sample='error', **more))
     assert found.lengths == [750, 1000, 1100], found.error
     assert found.named('used') == ['crowded', 'cut'] and 'train_skipped' not in found.metrics
 
@@ -109,6 +110,76 @@ def test_faults_that_were_always_skipped_do_not_stop_it_unless_nothing_is_left(t
     usable, unusable = run_ranks(1, run_each, [some, endless])[0]
     assert not usable.error and usable.metrics['train_skipped'] == 150
     assert 'No utterance is usable' in unusable.error
+
+
+def run_with_limit(data, steps):
+    return run(data, limit_train_batches=steps)
+
+
+@pytest.mark.parametrize('loader', ['lhotse', 'lhotse-tarred'])
+def test_repeating_loader_takes_all_its_steps_on_good_batches(tmp_path, loader):
+    rows = [faulty_rows(tmp_path)['nan'][0], *good_clips(tmp_path, 2)]
+    data = data_set(loader, tmp_path, rows, batch_size=1, on_bad_sample='skip', force_finite=False)
+    if loader == 'lhotse':
+        data['manifest_filepath'] = [data['manifest_filepath']]
+    [found] = run_ranks(1, run_with_limit, data, 4)
+    assert found.lengths == [500, 500, 505, 505], found.error
+
+
+def run_until_the_file_is_gone(data, path):
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    callback = LambdaCallback(on_train_batch_end=lambda *_: path.unlink(missing_ok=True))
+    return run(data, callbacks=[callback], limit_train_batches=1000)
+
+
+def test_data_that_disappears_stops_a_repeating_run(tmp_path):
+    data = data_set('lhotse', tmp_path, [good_clips(tmp_path, 1)[0] | {'sampling_rate': SAMPLE_RATE}], batch_size=1)
+    data['manifest_filepath'] = [data['manifest_filepath']]
+    [found] = run_ranks(1, run_until_the_file_is_gone, data, tmp_path / 'good0.wav')
+    assert 'in a row' in found.error and 'good0.wav' in found.error and found.steps < 3
+
+
+def test_bad_noise_is_named_and_not_the_speech(tmp_path):
+    spoiled = clip(tmp_path / 'nan.wav', noise(1) * float('nan'), subtype='FLOAT')
+    noises = data_set('lhotse', tmp_path, [spoiled])['manifest_filepath']
+    data = data_set('lhotse', tmp_path, [clip(tmp_path / 'speech.wav', 1)], noise_path=noises, noise_mix_prob=1.0)
+    [found] = run_ranks(1, run, data | {'on_bad_sample': 'error'})
+    assert 'nan.wav' in found.error and 'speech.wav' not in found.error
+
+
+def test_part_of_a_multi_config_cannot_have_its_own_policy(tmp_path):
+    part = data_set('lhotse', tmp_path, good_clips(tmp_path, 1), on_bad_sample='error')
+    data = {'use_lhotse': True, 'multi_config': True, 'seed': 0, 'shard_seed': 0, 'shuffle': False, 'part': part}
+    refused, allowed = run_ranks(1, outcomes, lengths_read, data, data | {'on_bad_sample': 'error'})[0]
+    assert 'top level' in refused and allowed == [500]
+
+
+def self_supervised_lengths(data):
+    from omegaconf import OmegaConf
+    from torch.utils.data import DataLoader
+
+    from nemo.collections.asr.data.ssl_dataset import get_audio_noise_dataset_from_config
+
+    dataset = get_audio_noise_dataset_from_config(OmegaConf.create(data), global_rank=0, world_size=1)
+    return [n for batch in DataLoader(dataset, 4, collate_fn=dataset.collate_fn) for n in batch.audio_len.tolist()]
+
+
+@pytest.mark.parametrize('loader', ['plain', 'tarred'])
+def test_self_supervised_sets_skip_too(tmp_path, loader):
+    rows = [faulty_rows(tmp_path)['nan'][0], clip(tmp_path / 'good.wav', 2)]
+    data = data_set(loader, tmp_path, rows, on_bad_sample='skip')
+    assert run_ranks(1, self_supervised_lengths, data) == [[2 * SAMPLE_RATE]]
+
+
+def test_damaged_shard_whose_rows_are_unknown_is_named_itself(tmp_path):
+    good = good_clips(tmp_path, 4)
+    data = data_set('tarred', tmp_path, good, shards=2, on_bad_sample='skip')
+    manifest = Path(data['manifest_filepath'])
+    manifest.write_text(manifest.read_text().replace('shard_id', 'other'))
+    os.truncate(manifest.with_name('audio_0.tar'), 12000)
+    [found] = run_ranks(1, run, data)
+    assert found.lengths == milliseconds([good[0], *good[2:]]) and found.named() == ['audio_0'], found.error
 
 
 def test_warnings_are_few(tmp_path, capsys):

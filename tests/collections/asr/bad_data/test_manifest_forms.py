@@ -47,7 +47,7 @@ def read_by_all(path):
     locale.setlocale(locale.LC_ALL, 'C')
     readers = [
         lambda: [(item['duration'], item['text']) for item in item_iter(path.split(','))],
-        lambda: [(row['duration'], row['text']) for row in read_manifest(path)],
+        lambda: [(float(row['duration']), row['text']) for row in read_manifest(path)],
         lambda: [(cut.duration, cut.supervisions[0].text) for cut in LazyNeMoIterator(path, metadata_only=True)],
     ]
     return outcomes(lambda reader: reader(), *readers)
@@ -77,8 +77,20 @@ def test_error_gives_the_true_line_in_every_form(tmp_path):
         content, starts = saved_somehow(rows, rng)
         contents.append(content)
         lines.append(starts[faulty])
-    for line, (path, errors) in zip(lines, read_files(tmp_path, contents), strict=True):
-        assert all(f"{path}', line {line}: offset is '1,5'" in error for error in errors), errors
+    for line, (path, (classic, _, lhotse)) in zip(lines, read_files(tmp_path, contents), strict=True):
+        assert all(f"{path}', line {line}: offset is '1,5'" in error for error in (classic, lhotse))
+
+
+def rows_of(path):
+    from nemo.collections.asr.parts.utils.manifest_utils import read_manifest
+
+    return read_manifest(path)
+
+
+def test_rows_that_are_read_for_editing_keep_their_values(tmp_path):
+    row = {'audio_filepath': 'a.wav', 'duration': '00:01:05', 'offset': '1.50'}
+    (tmp_path / 'rows.json').write_text(json.dumps(row))
+    assert run_ranks(1, rows_of, tmp_path / 'rows.json') == [[row]]
 
 
 ROW = b'{"audio_filepath": "/a.wav", "duration": 1, "text": "a"}'

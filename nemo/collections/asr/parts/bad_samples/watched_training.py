@@ -3,18 +3,19 @@
 
 """Training epochs in which utterances, and whole batches, may be skipped."""
 
+from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.data import has_iterable_dataset
+from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 
 from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
 from nemo.collections.asr.parts.bad_samples.shared_counts import SharedCounts
 from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
-from nemo.collections.common.data.bad_samples.findings import DECODED, FEW
+from nemo.collections.common.data.bad_samples.findings import FEW, STAGES
 from nemo.core.utils.trainer_parts import mixed_in
 
 METRIC = 'train_skipped'
@@ -32,6 +33,10 @@ class WatchedTraining(_TrainingEpochLoop):
         if not guards.all or not isinstance(data_fetcher, _PrefetchDataFetcher):
             return super().run(data_fetcher)
         self._guards, self._spare, self._empty_in_a_row = guards, None, 0
+        loaders = data_fetcher.combined_loader.flattened
+        self._lengths_are_exact = all(sized_len(one) is not None and not has_iterable_dataset(one) for one in loaders)
+        if not self.trainer.current_epoch or not hasattr(self, '_last_epoch'):
+            self._last_epoch: Counter[str] = Counter()
         vars(data_fetcher)['_watcher'] = self
         try:
             with mixed_in(data_fetcher, _WatchedFetcher):
@@ -40,13 +45,14 @@ class WatchedTraining(_TrainingEpochLoop):
             if guards.tally().skipped and not self.batch_progress.current.ready:
                 raise guards.tally().error()
             self._log_skipped()
+            self._last_epoch = self._counts.totals
         finally:
             guards.collect()
             guards.start_new_pass()
             self._guards = self._spare = vars(data_fetcher)['_watcher'] = None
 
     def advance(self, data_fetcher: _DataFetcher) -> None:
-        is_planned = isinstance(data_fetcher, _WatchedFetcher) and data_fetcher.length is not None
+        is_planned = isinstance(data_fetcher, _WatchedFetcher) and self._lengths_are_exact
         with ExitStack() as step:
             self._step = step if is_planned else None
             try:
@@ -58,18 +64,20 @@ class WatchedTraining(_TrainingEpochLoop):
 
     def usable(self, batch: Any, loader: Any) -> Any:
         """The batch to take a step with, or None to fetch another."""
+        guards: Any = self._guards
         self._empty_in_a_row = self._empty_in_a_row + 1 if batch is None else 0
+        # Faults that don't count toward the fraction would otherwise have a rank spin or idle for ever.
+        if self._empty_in_a_row > (FEW if guards.max_bad_fraction < 1 else FEW * FEW):
+            raise guards.tally().error(f"No utterance is usable in {self._empty_in_a_row} batches in a row.")
         if batch is not None:
             self._spare = batch if self._step is not None else None
         elif self._step is not None:
             batch = self._spare = self._any_batch(loader) if self._spare is None else self._spare
             self._step.enter_context(contributing_nothing(self.trainer.lightning_module))
-        elif self._empty_in_a_row > FEW and not self._counts.totals[f'good {DECODED}']:
-            raise self._guards.tally().error()  # type: ignore[union-attr]
         return batch
 
     def _any_batch(self, loader: Any) -> Any:
-        for index in range(0 if has_iterable_dataset(loader) else len(loader.dataset)):
+        for index in range(len(loader.dataset)):
             if (batch := loader.collate_fn([loader.dataset[index]])) is not None:
                 return batch
             self.judge()
@@ -82,7 +90,9 @@ class WatchedTraining(_TrainingEpochLoop):
         tally = guards.tally()
         self._counts.update(tally, at_once)
         if self._counts.totals['distinct'] > FEW:
-            tally.stop_if_too_bad(guards.max_bad_fraction, self._counts.totals)
+            # Once an epoch's size is known, a damaged shard doesn't weigh more for being shuffled to the front.
+            known = Counter({f'good {stage}': self._last_epoch[f'good {stage}'] for stage in STAGES})
+            tally.stop_if_too_bad(guards.max_bad_fraction, self._counts.totals | known)
 
     def _log_skipped(self) -> None:
         skipped, trainer = self._counts.totals['skipped'], self.trainer
@@ -104,3 +114,5 @@ class _WatchedFetcher(_PrefetchDataFetcher):
             self._watcher.judge()
             if (batch := self._watcher.usable(batch, self.combined_loader.flattened[0])) is not None:
                 return batch, *position
+            if self.length is not None:  # limit_train_batches counts steps
+                self.fetched, self.done = self.fetched - 1, False

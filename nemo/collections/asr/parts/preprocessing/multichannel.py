@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from nemo.core.classes.common import is_typecheck_enabled
 
@@ -33,9 +32,11 @@ def with_source(samples: torch.Tensor, source: object) -> torch.Tensor:
 
 def refuse_multichannel(items: Any) -> None:
     """Raises for the first such audio, at any depth of lists and tuples."""
-    for leaf in tree_leaves(items):
-        if (source := getattr(leaf, 'multichannel_source', None)) is not None:
-            raise TooManyChannelsError.of(source, leaf.shape[1])
+    if isinstance(items, list | tuple):
+        for item in items:
+            refuse_multichannel(item[0] if type(item) is tuple and item else item)  # a sample starts with its audio
+    elif (source := getattr(items, '__dict__', {}).get('multichannel_source')) is not None:
+        raise TooManyChannelsError.of(source, items.shape[1])
 
 
 def refuse_undeclared(items: Any, dataset: Any) -> None:

@@ -23,7 +23,7 @@ def is_finite(samples: torch.Tensor) -> bool:
 
 def text_fault(text: Any) -> str | None:
     """What is wrong with a transcript, if anything. A list holds spans in several languages."""
-    if not isinstance(text, str | list):
+    if not (isinstance(text, str) or (isinstance(text, list) and all(isinstance(span, dict) for span in text))):
         return f"the transcript is not text: {text!r:.50}"
     if isinstance(text, str) and not text.isascii():
         try:

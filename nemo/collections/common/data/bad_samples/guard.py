@@ -5,12 +5,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
-from itertools import pairwise
 from math import ceil, inf
+from operator import eq
 from typing import Any
 
 from nemo.collections.common.data.bad_samples.findings import BadSampleError, Finding, Sample
@@ -49,6 +49,7 @@ class SampleGuard:
         self.has_max_duration = config.get('max_duration') is not None
         self.purpose = purpose
         self.frames_per_token = 1  # the least that the model needs
+        self.reads_text = False  # whether a Lhotse loader's transcripts are tokenised
         self.ledger = Ledger()
         self._bad_run, self._judges = 0, True
 
@@ -72,6 +73,12 @@ class SampleGuard:
     @property
     def _frame_seconds(self) -> float:
         return self.purpose.frame_seconds if self.purpose else 0.01
+
+    def refuse_other_settings(self, config: Mapping[str, Any]) -> None:
+        """Raises a ValueError if a part of the loader asks for a policy of its own."""
+        for key in _SETTINGS:
+            if config.get(key) not in (None, getattr(self, key)):
+                raise ValueError(f"{key} holds for a whole loader. Move it from the sub-config to the top level.")
 
     def rejects(
         self, sample: Sample, cause: str, stage: str, usually: Usually = Usually.FAILS, error: Exception | None = None
@@ -111,10 +118,10 @@ class SampleGuard:
             return f"too short to featurise, at {seconds * 1000:.3g} ms", Usually.USED
         return None
 
-    def alignment_fault(self, tokens: Sequence[Any], seconds: float) -> str | None:
+    def alignment_fault(self, tokens: Any, seconds: float) -> str | None:
         """Says so if the audio has no frame for each token, and for CTC's blank between equal ones."""
         frames = ceil((seconds / self._frame_seconds + 1) / self.frames_per_token)
-        if 2 * len(tokens) > frames and len(tokens) + sum(one == two for one, two in pairwise(tokens)) > frames:
+        if 2 * len(tokens) > frames and len(tokens) + sum(map(eq, tokens, tokens[1:])) > frames:
             return f"the transcript's {len(tokens)} tokens don't fit the {frames} frames of {seconds:.2f} s"
         return None
 
@@ -164,7 +171,7 @@ def guarded_by_config(build: Callable[..., Any]) -> Callable[..., Any]:
     return build_guarded
 
 
-def check_padding(utterances: int, most_samples: int, max_batch_mib: float, longest: Callable[[], Sample]) -> None:
+def check_padding(utterances: int, most_samples: int, max_batch_mib: float, longest: Callable[[], object]) -> None:
     """Raises a BadSampleError if padding a batch to its longest utterance would take too much memory."""
     size = utterances * most_samples * 4 / 2**20
     if size > max_batch_mib:

@@ -25,10 +25,12 @@ class Journal:
         """False for a copy, in this process or another."""
         return self._creator == (os.getpid(), id(self))
 
-    def write(self, records: list[Any]) -> None:
-        """One write in append mode, so that those of several workers don't mix."""
-        with open(self._path, 'ab', buffering=0) as file:
-            file.write(''.join(json.dumps(record) + '\n' for record in records).encode())
+    def write(self, records: list[Any]) -> bool:
+        """One write in append mode, so that those of several workers don't mix. False if the disk is full."""
+        data = ''.join(json.dumps(record) + '\n' for record in records).encode()
+        with suppress(OSError), open(self._path, 'ab', buffering=0) as file:
+            return file.write(data) == len(data)
+        return False
 
     def read_new(self) -> list[Any]:
         """The records since the last call."""
@@ -42,7 +44,11 @@ class Journal:
             self._position = 0
             return []
         self._position += sum(len(line) + 1 for line in whole_lines)
-        return [json.loads(line) for line in whole_lines]
+        records = []
+        for line in whole_lines:
+            with suppress(ValueError):  # a write that was cut short, of which its writer has warned
+                records.append(json.loads(line))
+        return records
 
 
 def _remove(path: str, creator: int) -> None:

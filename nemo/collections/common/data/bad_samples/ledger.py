@@ -10,7 +10,7 @@ from math import inf
 
 from nemo.collections.common.data.bad_samples.findings import Finding, Sample, Tally
 from nemo.collections.common.data.bad_samples.journal import Journal
-from nemo.utils import logging
+from nemo.utils import logging, logging_mode
 
 _FIRST_WARNINGS, _SECONDS_BETWEEN_LATER = 10, 60
 
@@ -79,7 +79,13 @@ class Ledger:
     def _send(self, journal: Journal, findings: list[Finding]) -> None:
         unsent, self._unsent = self._unsent, Counter()
         self._sent += unsent.total()
-        journal.write([unsent, *findings])
+        if not journal.write([unsent, *findings]):
+            logging.warning(
+                "The temporary folder can't be written to, so bad samples are neither listed nor counted.",
+                mode=logging_mode.ONCE,
+            )
+            for finding in findings:
+                self._take(finding)
 
     def _take(self, finding: Finding) -> None:
         self.tally.add(finding)

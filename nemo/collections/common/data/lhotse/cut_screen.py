@@ -28,19 +28,19 @@ class RowScreen:
     """What a reader of NeMo manifests knows of the loader that it feeds."""
 
     sample_guard: SampleGuard = field(default_factory=SampleGuard)
-    reads_text: bool = False
     max_duration: float = inf
     shrinks_by: float = inf  # the most that later steps shorten a cut by
 
     @property
     def surely_too_long(self) -> float:
         """The seconds past which a cut will be filtered out, so that its audio is never needed."""
-        return min(self.max_duration, self.sample_guard.longest) * self.shrinks_by if self.shrinks_by < inf else inf
+        limit = self.max_duration if self.max_duration < inf else self.sample_guard.longest
+        return limit * self.shrinks_by if self.shrinks_by < inf else inf
 
     def rejects_text(self, row: Row, audio: str, text_field: str) -> bool:
         """A row without the key is unlabelled, which is no fault."""
         guard, text = self.sample_guard, row.get(text_field, '')
-        if not (self.reads_text and guard.is_active and (cause := text_fault(text))):
+        if not (guard.reads_text and guard.is_active and (cause := text_fault(text))):
             return False
         if text is None:
             guard.suspects(sample_of_row(row, audio), "the transcript is null, and is taken to be empty", LISTED)
@@ -59,7 +59,8 @@ class LengthScreen:
         """Also hands the guard to the readers behind ``cuts``."""
         self.sample_guard = guard_of_new_data()
         self._least, self._most = config.min_duration or 0, inf if config.max_duration is None else config.max_duration
-        self.sample_guard.has_max_duration |= self._most < inf
+        self.sample_guard.refuse_other_settings(config)
+        self.sample_guard.reads_text |= reads_text
         self._has_windows = config.cut_into_windows_duration is not None
 
         chain = list(stages(cuts))
@@ -68,16 +69,17 @@ class LengthScreen:
             shrinks_by = inf
         for stage in chain:
             if hasattr(type(stage), 'row_screen'):
-                stage.row_screen = RowScreen(self.sample_guard, reads_text, self._most, shrinks_by)
+                stage.row_screen = RowScreen(self.sample_guard, self._most, shrinks_by)
 
     def __call__(self, cut: Any) -> bool:
         guard = self.sample_guard
         if not guard.is_active:
             return True
         if isinstance(cut, Cut) and self._least <= cut.duration <= self._most:
-            fault = guard.length_fault(cut.duration)
-            is_last_window = self._has_windows and cut.duration < guard.shortest
-            if fault and not is_last_window and guard.rejects(sample_of_cut(cut), fault[0], LISTED, fault[1]):
+            # The last window of a recording may be short, and max_duration replaces the limit on long ones.
+            is_allowed = self._has_windows if cut.duration < guard.shortest else self._most < inf
+            fault = None if is_allowed else guard.length_fault(cut.duration)
+            if fault and guard.rejects(sample_of_cut(cut), fault[0], LISTED, fault[1]):
                 return False
         guard.accepts(LISTED)
         return True

@@ -21,7 +21,8 @@ from nemo.collections.common.data.bad_samples.guard import SampleGuard, Usually,
 from nemo.collections.common.data.lhotse.cut_screen import sample_of_cut
 
 _DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
-_can_start_over: ContextVar[bool] = ContextVar('_can_start_over', default=False)
+# Set while a __getitem__ that can start over runs. It receives the guard that has passed the audio.
+_passed_by: ContextVar[list[SampleGuard] | None] = ContextVar('_passed_by', default=None)
 
 
 class _StartOver(Exception):
@@ -34,7 +35,9 @@ def with_guarded_audio(dataset: Any) -> Any:
     while hasattr(load, '_load'):
         dataset, load = copy.copy(dataset), load._load  # type: ignore[union-attr]
     if isinstance(load, AudioSamples) and load.fault_tolerant:
-        dataset.load_audio = GuardedAudio(load, guard_of_new_data())
+        guard = guard_of_new_data()
+        guard.reads_text |= hasattr(dataset, 'tokenizer')
+        dataset.load_audio = GuardedAudio(load, guard)
     return dataset
 
 
@@ -43,16 +46,21 @@ def skipping_bad_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(get_batch)
     def get_usable(dataset: Any, cuts: Any) -> Any:
-        token = _can_start_over.set(True)
+        guards: list[SampleGuard] = []
+        token = _passed_by.set(guards)
         try:
             while cuts is not None:
                 try:
-                    return get_batch(dataset, cuts)
+                    batch = get_batch(dataset, cuts)
                 except _StartOver as signal:
                     cuts = _without(cuts, signal.args[0])
+                else:
+                    if guards:
+                        _check_transcripts(batch, cuts, guards[0])
+                    return batch
             return None
         finally:
-            _can_start_over.reset(token)
+            _passed_by.reset(token)
 
     return get_usable
 
@@ -77,7 +85,7 @@ class GuardedAudio:
 
         if (loaded := self._load_all(cuts, len(listed))) is None:
             bad = {position for position, cut in enumerate(listed) if self._is_rejected(cut)}
-            if bad and _can_start_over.get():
+            if bad and _passed_by.get() is not None:
                 raise _StartOver(bad)
             if bad:
                 if (rest := _without(cuts, bad)) is None:
@@ -87,8 +95,8 @@ class GuardedAudio:
             kept = {cut.id for cut in loaded[2]}
             for cut in (cut for cut in listed if cut.id not in kept):
                 guard.rejects(sample_of_cut(cut), "it can be read only at times", DECODED, Usually.SKIPPED)
-        for cut in listed:
-            self._check_transcript(cut)
+        if (guards := _passed_by.get()) is not None:
+            guards.append(guard)
         guard.accepts(DECODED, len(loaded[0]))
         return loaded
 
@@ -102,25 +110,35 @@ class GuardedAudio:
         return loaded if len(loaded[0]) == count and faults.is_finite(loaded[0]) else None
 
     def _is_rejected(self, cut: Any) -> bool:
-        sample = sample_of_cut(cut)
-        try:
-            audio = cut.load_audio()
-        except Exception as error:
-            if isinstance(error, MemoryError) or 'channel_selector' in str(error):
-                raise
-            is_file = not isinstance(cut, MixedCut) and cut.recording.sources[0].type == 'file'
-            cause = faults.read_fault(error, sample.audio_filepath if is_file else None, cut.start)
-            usually = Usually.SKIPPED if isinstance(error, _DROPPED_BY_LHOTSE) else Usually.FAILS
-            return bool(self._guard.rejects(sample, cause, DECODED, usually, error))
-        if audio is None or faults.is_finite(torch.from_numpy(audio)):
+        if (fault := _audio_fault(cut)) is None:
             return False
-        return bool(self._guard.rejects(sample, faults.NOT_FINITE, DECODED))
+        culprit, cause, error = fault
+        usually = Usually.SKIPPED if isinstance(error, _DROPPED_BY_LHOTSE) else Usually.FAILS
+        return bool(self._guard.rejects(sample_of_cut(culprit), cause, DECODED, usually, error))
 
-    def _check_transcript(self, cut: Any) -> None:
-        supervisions = cut.supervisions
-        tokens = (supervisions[0].custom or {}).get('tokens') if len(supervisions) == 1 else None
-        if tokens is not None and (cause := self._guard.alignment_fault(tokens, cut.duration)):
-            self._guard.suspects(sample_of_cut(cut), cause, DECODED)
+
+def _audio_fault(cut: Any) -> tuple[Any, str, Exception | None] | None:
+    """The cut at fault, the cause and any exception. In a mix, that may be the noise and not the speech."""
+    for track in cut.tracks if isinstance(cut, MixedCut) else ():
+        if fault := _audio_fault(track.cut):
+            return fault
+    try:
+        audio = cut.load_audio()
+    except Exception as error:
+        if isinstance(error, MemoryError) or 'channel_selector' in str(error):
+            raise
+        is_file = not isinstance(cut, MixedCut) and cut.recording.sources[0].type == 'file'
+        return cut, faults.read_fault(error, cut.recording.sources[0].source if is_file else None, cut.start), error
+    return None if audio is None or faults.is_finite(torch.from_numpy(audio)) else (cut, faults.NOT_FINITE, None)
+
+
+def _check_transcripts(batch: Any, cuts: Any, guard: SampleGuard) -> None:
+    """For the usual batch of audio, its lengths, tokens and theirs."""
+    tokens = batch[2] if isinstance(batch, tuple) and len(batch) >= 4 else None
+    if isinstance(tokens, torch.Tensor) and tokens.ndim == 2 and len(tokens) == len(cuts) and guard.reads_text:
+        for cut, padded, count in zip(cuts, tokens.tolist(), batch[3].tolist(), strict=True):
+            if cause := guard.alignment_fault(padded[:count], cut.duration):
+                guard.suspects(sample_of_cut(cut), cause, DECODED)
 
 
 def _without(cuts: Any, positions: set[int]) -> Any:

@@ -7,6 +7,7 @@ import io
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import soundfile
@@ -70,11 +71,11 @@ def member_cuts(
 
 
 def _in_use(rows: list[Row]) -> list[Row]:
-    return sorted((row for row in rows if not row.get('_skipme')), key=lambda row: row['audio_filepath'])
+    return sorted((row for row in rows if not row.get('_skipme')), key=itemgetter('audio_filepath'))
 
 
 def _header(member: Member, rows: list[Row], too_long: float) -> Any:
-    durations = [row.get('duration') for row in rows]
+    durations: list[Any] = [row.get('duration') for row in rows]
     if member.info.size <= LARGE and any(is_usable_duration(one) and one <= too_long for one in durations):
         return soundfile.info(io.BytesIO(member.read()))
     return member.header()

@@ -6,7 +6,7 @@
 from typing import Any
 
 import numpy as np
-from lhotse import AudioSource
+from lhotse import AudioSource, Recording
 from lhotse.audio import read_audio
 
 from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
@@ -23,10 +23,17 @@ def cut_to_duration(cut: Any, duration: Any) -> Any:
     return cut
 
 
-class UnopenedSource(AudioSource):  # type: ignore[misc]
-    """A file that is only known to last for at least ``seconds``.
+def recording_of_file(path: str) -> Recording:
+    """``Recording.from_file``, with this module's kind of source."""
+    recording = Recording.from_file(path)
+    recording.sources = [RowSource(**vars(source)) for source in recording.sources]
+    return recording
 
-    Asked for all of its recording, Lhotse would decode the file to its end, and then refuse it as too long.
+
+class RowSource(AudioSource):  # type: ignore[misc]
+    """A row's file. One that wasn't opened is only known to last for at least ``seconds``.
+
+    Asked for all of that recording, Lhotse would decode the file to its end, and then refuse it as too long.
     """
 
     def __init__(self, *args: Any, seconds: float | None = None, **kwargs: Any) -> None:
@@ -38,8 +45,8 @@ class UnopenedSource(AudioSource):  # type: ignore[misc]
 
     def load_audio(self, offset: float = 0.0, duration: float | None = None, **options: Any) -> Any:
         """Reads a little past the end, which Lhotse trims after resampling, as it does for a rounded duration."""
-        if duration is not None or self.seconds is None:
+        if duration is not None:
             return super().load_audio(offset, duration, **options)
-        source = self._prepare_for_reading(offset=offset, duration=None)
-        samples, _ = read_audio(source, offset=offset, duration=self.seconds + ROUNDING_SECONDS - offset, **options)
-        return samples.astype(np.float32)
+        most = None if self.seconds is None else self.seconds + ROUNDING_SECONDS - offset
+        samples, _ = read_audio(self._prepare_for_reading(offset, None), offset=offset, duration=most, **options)
+        return samples.astype(np.float32, copy=False)

@@ -16,8 +16,10 @@ _NO_VALUE = ('', 'none', 'null', 'nan', 'n/a', 'na')
 _MOST_LISTED = 20
 
 
-def parsed_rows(stream: Any, manifest: object, parse: Callable[[str], Any]) -> Iterator[tuple[int, Any]]:
-    """Each row of a binary stream with its line. A duration or offset that was saved as a string becomes a number.
+def parsed_rows(
+    stream: Any, manifest: object, parse: Callable[[str], Any], verbatim: bool = False
+) -> Iterator[tuple[int, Any]]:
+    """Each row of a binary stream with its line. Unless ``verbatim``, a duration or offset in quotes becomes a number.
 
     Raises:
         ManifestError: At the first row that doesn't parse. Some later ones are listed with it.
@@ -28,10 +30,10 @@ def parsed_rows(stream: Any, manifest: object, parse: Callable[[str], Any]) -> I
             row = parse(text)
         except (json.JSONDecodeError, RecursionError) as error:
             raise ManifestError(f"{ManifestError.of_json(manifest, line, error)}{_also_broken(rows)}") from None
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             fault = f"{type(error).__name__}: {str(error)[:500]}" if text[0] == '{' else "not a JSON object."
             raise ManifestError.at(manifest, line, fault) from error
-        if isinstance(row, dict) and (type(row.get('duration')) is str or type(row.get('offset')) is str):
+        if not verbatim and isinstance(row, dict) and str in (type(row.get('duration')), type(row.get('offset'))):
             _convert_strings(row, manifest, line)
         yield line, row
 
