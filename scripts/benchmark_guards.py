@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from forklib import upstream
 from tests.collections.asr.bad_data.clips import LOADERS, clip, data_set
 from tests.collections.asr.ranks.models import build
+from tests.collections.asr.tone_corpus import SAMPLE_RATE
 
 UTTERANCES, SECONDS, BATCH_SIZE = 128, 24, 32  # at 8 kHz, as many samples as 12 s at 16 kHz
 ROUNDS, MOST_RATIO = 80, 1.03
@@ -65,8 +66,10 @@ def measure(folder: Path) -> bool:
     print("| Loader | Stock, µs an utterance | Ratio | Same batches |\n|---|---|---|---|")
     met = True
     with stock.process, fork.process:
-        for name in LOADERS:
-            data = data_set(name, folder, rows, 2, batch_size=BATCH_SIZE, max_duration=30)
+        with_rate = [row | {"sampling_rate": SAMPLE_RATE} for row in rows]
+        cases = [(loader, loader, rows) for loader in LOADERS] + [("lhotse, with sampling_rate", "lhotse", with_rate)]
+        for name, loader, listed in cases:
+            data = data_set(loader, folder, listed, 2, batch_size=BATCH_SIZE, max_duration=30)
             pairs = [(stock.timed_pass(data), fork.timed_pass(data)) for _ in range(ROUNDS)]
             ratio = statistics.median(after[0] / before[0] for before, after in pairs)
             usual = statistics.median(before[0] for before, _ in pairs) * 1e6 / UTTERANCES
