@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 
 from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
 from nemo.collections.asr.parts.bad_samples.shared_counts import SharedCounts
+from nemo.collections.asr.parts.distributed.agreed_epochs import has_exact_length
 from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
 from nemo.collections.common.data.bad_samples.findings import FEW, STAGES
 from nemo.core.utils.trainer_parts import mixed_in
@@ -33,8 +33,7 @@ class WatchedTraining(_TrainingEpochLoop):
         if not guards.all or not isinstance(data_fetcher, _PrefetchDataFetcher):
             return super().run(data_fetcher)
         self._guards, self._spare, self._empty_in_a_row = guards, None, 0
-        loaders = data_fetcher.combined_loader.flattened
-        self._lengths_are_exact = all(sized_len(one) is not None and not has_iterable_dataset(one) for one in loaders)
+        self._lengths_are_exact = all(map(has_exact_length, data_fetcher.combined_loader.flattened))
         if not self.trainer.current_epoch or not hasattr(self, '_last_epoch'):
             self._last_epoch: Counter[str] = Counter()
         vars(data_fetcher)['_watcher'] = self

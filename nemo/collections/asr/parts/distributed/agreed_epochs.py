@@ -40,7 +40,7 @@ class AgreedEpochs(_TrainingEpochLoop):
         loaders = data_fetcher.combined_loader.flattened
         if not isinstance(data_fetcher, _PrefetchDataFetcher) or all(map(_repeats, loaders)):
             return
-        if self._agree_on_plan(data_fetcher) and all(map(_has_exact_length, loaders)):
+        if self._agree_on_plan(data_fetcher) and all(map(has_exact_length, loaders)):
             return
         # A resumed epoch reads its data from the start again, and only the plan tells how much of it is left.
         if all(map(tarred_sets, loaders)) and not self.batch_progress.current.ready:
@@ -112,7 +112,8 @@ def _repeats(loader: object) -> bool:
     return bool(getattr(getattr(loader, 'dataset', None), 'infinity_mode', False))
 
 
-def _has_exact_length(loader: object) -> bool:
+def has_exact_length(loader: object) -> bool:
+    """Whether it gives as many batches as its length says. An iterable data set's is an estimate."""
     return sized_len(loader) is not None and not has_iterable_dataset(loader)
 
 
