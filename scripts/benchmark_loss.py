@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,11 @@ class Case:
     loss: str
     vocabulary: int
     ragged: bool
+    scale: int = 1
 
     def inputs(self, device: str, small: bool = False) -> list[torch.Tensor]:
         frames, tokens = (RAGGED_FRAMES, RAGGED_TOKENS) if self.ragged else ([FRAMES] * BATCH, [TOKENS] * BATCH)
+        frames, tokens = ([self.scale * length for length in lengths] * self.scale**2 for lengths in (frames, tokens))
         if small:
             frames, tokens = [10, 9], [3, 2]
         outputs = self.vocabulary + len(LOSSES[self.loss][1].get("durations", ()))
@@ -126,7 +128,7 @@ def measure(side: str, case: Case, device: str) -> dict[str, float] | str:
     return {"seconds": own, "time": own / unit, "memory": memory}
 
 
-def measure_side(side: str, device: str) -> None:
+def measure_side(side: str, device: str, scale: int) -> None:
     """Imports once, and forks for each case, so that no case reuses memory that an earlier one freed."""
     try:
         __import__("torchaudio.functional" if side == "torchaudio" else "nemo.collections.asr")
@@ -134,20 +136,23 @@ def measure_side(side: str, device: str) -> None:
         print(f"{side} doesn't import: {error}", file=sys.stderr)
         results: list[dict[str, float] | str] = ["not installed"] * len(CASES)
     else:
+        calls = [(side, replace(case, scale=scale), device) for case in CASES]
         if device != "cpu":  # CUDA doesn't survive a fork, and its allocator counts exactly
-            results = [measure(side, case, device) for case in CASES]
+            results = [measure(*call) for call in calls]
         else:
             with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-                results = pool.starmap(measure, [(side, case, device) for case in CASES], chunksize=1)
+                results = pool.starmap(measure, calls, chunksize=1)
     print("\n" + json.dumps(results))
 
 
-def run_side(side: str, python: str, device: str) -> list[Any]:
+def run_side(side: str, python: str, device: str, scale: int) -> list[Any]:
     environment = dict(os.environ, OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", WANDB_MODE="disabled")
     if side == "stock":
-        environment["PYTHONPATH"] = str(upstream.unpack_stock(ROOT))
+        paths = [str(upstream.unpack_stock(ROOT)), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     print(f"measuring {side}", file=sys.stderr)
-    output = subprocess.check_output([python, __file__, "--side", side, "--device", device], env=environment)
+    arguments = ["--side", side, "--device", device, "--scale", str(scale)]
+    output = subprocess.check_output([python, __file__, *arguments], env=environment)
     return list(json.loads(output.splitlines()[-1]))
 
 
@@ -161,23 +166,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--torchaudio-python", default=sys.executable, help="a Python in which torchaudio imports")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the lengths, and its square the batch")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        measure_side(options.side, options.device)
+        measure_side(options.side, options.device, options.scale)
         return 0
 
     sides = ["lattice", *(["kernels"] if options.device != "cpu" else []), "stock", "torchaudio"]
     pythons = {"torchaudio": options.torchaudio_python}
-    columns = [run_side(side, pythons.get(side, sys.executable), options.device) for side in sides]
+    columns = [run_side(side, pythons.get(side, sys.executable), options.device, options.scale) for side in sides]
     print("Each cell: time over log_softmax's (seconds), and peak memory over the logits' size.\n")
     print("| Loss | V | Lengths | CPU target | " + " | ".join(sides) + " |\n" + "|---" * (4 + len(sides)) + "|")
-    missed = False
+    missed, has_targets = False, options.device == "cpu" and options.scale == 1
     for case, ours, *others in zip(CASES, *columns, strict=True):
         most_time, most_memory = TIME_TARGETS[case.vocabulary][case.loss], MEMORY_TARGETS[case.vocabulary]
         met = not isinstance(ours, str) and ours["time"] <= most_time and ours["memory"] <= most_memory
-        missed |= not met and options.device == "cpu"
-        target = f"{most_time}x, {most_memory}x" + ("" if met or options.device != "cpu" else " MISSED")
+        missed |= not met and has_targets
+        target = f"{most_time}x, {most_memory}x" + ("" if met or not has_targets else " MISSED")
         row = [case.loss, str(case.vocabulary), "ragged" if case.ragged else "full", target]
         print("| " + " | ".join(row + [cell(result) for result in (ours, *others)]) + " |")
     return int(missed)
