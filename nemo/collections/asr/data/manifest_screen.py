@@ -6,8 +6,11 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import Any
+
+import numpy as np
 
 from nemo.collections.common.data.bad_samples.faults import header_seconds, read_fault, text_fault
 from nemo.collections.common.data.bad_samples.findings import LISTED, Sample
@@ -24,13 +27,16 @@ class ManifestScreen:
         self.sample_guard.has_max_duration |= max_duration is not None
         self._least = -inf if min_duration is None else min_duration
         self._most = inf if max_duration is None else max_duration
-        self._tarred = tarred
+        self.is_tarred = tarred
         # Each run of rows on consecutive lines: its first id, that row's line, and its manifest.
         self._ids, self._lines = array('q'), array('q')
         self._manifests: list[str] = []
         self._place = '', 0
         self.shard_numbers: dict[tuple[str, Any], int] = {}  # by manifest and shard_id
         self.shard_of_row = array('i')
+        self.shard_of_entry: Any = None  # for a reader that doesn't use `items` to set
+        self._place_of: Callable[[int], tuple[Any, int]] = self._noted_place
+        self._good = self._bad = 0
 
     @property
     def has_limits(self) -> bool:
@@ -39,19 +45,42 @@ class ManifestScreen:
 
     def items(self, manifests: Any, parse_func: Callable[..., Any] | None = None) -> Iterator[dict[str, Any]]:
         """Stands in for ``item_iter``."""
-        guard, good, rows = self.sample_guard, 0, 0
-        with guard.judging_at_the_end():
+        with self.screening(self._noted_place):
             for item in item_iter(manifests, parse_func, on_row=self._note_place):
-                rows += 1
-                if self._tarred:
-                    shard = self._place[0], str(item.get('shard_id'))
-                    self.shard_of_row.append(self.shard_numbers.setdefault(shard, len(self.shard_numbers)))
-                if self._passes(item):
-                    good += 1
+                if self.is_tarred:
+                    self.shard_of_row.append(self.shard_number(self._place[0], item.get('shard_id')))
+                if self.passes(item):
                     yield item
-            guard.accepts(LISTED, good)
-        if rows and not good and guard.ledger.tally.skipped:
+
+    @contextmanager
+    def screening(self, place_of: Callable[[int], tuple[Any, int]]) -> Iterator[None]:
+        """Surrounds the reading of all rows. ``place_of`` gives the manifest and line for a row's id."""
+        guard, self._place_of, self._good, self._bad = self.sample_guard, place_of, 0, 0
+        with guard.judging_at_the_end():
+            yield
+            guard.accepts(LISTED, self._good)
+        if self._bad and not self._good and guard.ledger.tally.skipped:
             raise guard.ledger.tally.error()
+
+    def passes(self, item: dict[str, Any]) -> bool:
+        """Checks and counts a row, and mends its duration if that is unusable."""
+        passed = self._passes(item)
+        self._good, self._bad = self._good + passed, self._bad + (not passed)
+        return passed
+
+    def count_passed(self, rows: int) -> None:
+        """For rows that are known to have text, and a usable duration that isn't too long."""
+        self._good += rows
+
+    def shard_number(self, manifest: Any, shard_id: Any) -> int:
+        """Numbers the shards of all manifests in one series."""
+        return self.shard_numbers.setdefault((manifest, str(shard_id)), len(self.shard_numbers))
+
+    def shards_of(self, collection: Any) -> Any:
+        """The shard number of each entry."""
+        if self.shard_of_entry is not None:
+            return self.shard_of_entry
+        return np.array(self.shard_of_row, dtype=np.int32)[[entry.id for entry in collection]]
 
     def note_unparsed(self, row_id: int, audio_file: Any) -> None:
         """For a row that the collection leaves out."""
@@ -60,8 +89,8 @@ class ManifestScreen:
 
     def sample(self, row_id: int, audio_file: Any) -> Sample:
         """Where a row stood."""
-        run = bisect_right(self._ids, row_id) - 1
-        return Sample(self._manifests[run], self._lines[run] + row_id - self._ids[run], str(audio_file))
+        manifest, line = self._place_of(row_id)
+        return Sample(str(manifest), line, str(audio_file))
 
     def admits(self, seconds: float, row_id: int, audio_file: Any, stage: str) -> bool:
         """Whether audio of this length may be decoded."""
@@ -78,12 +107,16 @@ class ManifestScreen:
             self._manifests.append(str(manifest))
         self._place = manifest, line
 
+    def _noted_place(self, row_id: int) -> tuple[Any, int]:
+        run = bisect_right(self._ids, row_id) - 1
+        return self._manifests[run], self._lines[run] + row_id - self._ids[run]
+
     def _passes(self, item: dict[str, Any]) -> bool:
         """A row outside the duration limits passes, for the collection to filter and count."""
         guard, audio = self.sample_guard, item['audio_file']
         if not is_usable_duration(item['duration']):
             item['duration'] = None
-            if self.has_limits and not self._tarred:
+            if self.has_limits and not self.is_tarred:
                 try:
                     item['duration'] = header_seconds(audio, item['offset'])
                 except Exception as error:

@@ -37,8 +37,7 @@ class TarredAudio:
     def __init__(self, screen: ManifestScreen, collection: Any, shards: int, formats: str, as_bytes: bool) -> None:
         self._screen, self._collection, self._as_bytes = screen, collection, as_bytes
         self._extensions = {f'.{extension}' for extension in formats.split(';')}
-        ids = np.fromiter((entry.id for entry in collection), np.int64, len(collection))
-        self._shard_of_entry = np.array(screen.shard_of_row, dtype=np.int32)[ids]
+        self._shard_of_entry = screen.shards_of(collection)
         self._sizes = np.bincount(self._shard_of_entry, minlength=len(screen.shard_numbers))
         self._knows_shards = len(screen.shard_numbers) >= shards
         if screen.sample_guard.is_active and screen.shard_numbers and not self._knows_shards:

@@ -15,6 +15,11 @@ class TokenizerWrapper:
         self._tokenizer = tokenizer
         self.is_aggregate = isinstance(tokenizer, AggregateTokenizer)
 
+    @property
+    def wrapped_tokenizer(self) -> Any:
+        """The tokenizer that alone decides the tokens, or None if a subclass has a say."""
+        return self._tokenizer if type(self).__call__ is TokenizerWrapper.__call__ else None
+
     def __call__(self, text: Any, *language: str) -> Any:
         if self.is_aggregate and isinstance(text, list):
             return [token for span in text for token in self(span['str'], span['lang'])]

@@ -29,7 +29,7 @@ class ManifestSource(LazyJsonlIterator):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Row]:
         manifest = str(self.path)
         with open_best(self.path, 'rb') as stream:
-            for line, row in parsed_rows(stream, manifest, _parse):
+            for line, row in parsed_rows(stream, manifest, parse_row):
                 row.manifest, row.line = manifest, line
                 yield row
 
@@ -40,7 +40,8 @@ class ManifestSource(LazyJsonlIterator):  # type: ignore[misc]
         return self._len
 
 
-def _parse(text: str) -> Row:
+def parse_row(text: str) -> Row:
+    """A row that doesn't know its place yet."""
     fields = decode_json_line(text)
     if not fields.get('_skipme') and 'audio_filepath' not in fields:
         raise ValueError("the row has no audio_filepath.")

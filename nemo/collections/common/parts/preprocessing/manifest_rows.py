@@ -5,7 +5,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -26,16 +26,28 @@ def parsed_rows(
     """
     rows = numbered_rows(stream, manifest)
     for line, text in rows:
-        try:
-            row = parse(text)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ManifestError(f"{ManifestError.of_json(manifest, line, error)}{_also_broken(rows)}") from None
-        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-            fault = f"{type(error).__name__}: {str(error)[:500]}" if text[0] == '{' else "not a JSON object."
-            raise ManifestError.at(manifest, line, fault) from error
-        if not verbatim and isinstance(row, dict) and str in (type(row.get('duration')), type(row.get('offset'))):
-            _convert_strings(row, manifest, line)
-        yield line, row
+        yield line, parsed_row(line, text, manifest, parse, rows, verbatim)
+
+
+def parsed_row(
+    line: int,
+    text: str,
+    manifest: object,
+    parse: Callable[[str], Any],
+    later_rows: Iterable[tuple[int, str]] = (),
+    verbatim: bool = False,
+) -> Any:
+    """One row, as ``parsed_rows`` gives it. The later rows are read only to list the broken ones in an error."""
+    try:
+        row = parse(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ManifestError(f"{ManifestError.of_json(manifest, line, error)}{_also_broken(later_rows)}") from None
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        fault = f"{type(error).__name__}: {str(error)[:500]}" if text[0] == '{' else "not a JSON object."
+        raise ManifestError.at(manifest, line, fault) from error
+    if not verbatim and isinstance(row, dict) and str in (type(row.get('duration')), type(row.get('offset'))):
+        _convert_strings(row, manifest, line)
+    return row
 
 
 def _convert_strings(row: dict[str, Any], manifest: object, line: int) -> None:
@@ -59,7 +71,7 @@ def is_usable_duration(duration: Any) -> bool:
     return isinstance(duration, float | Real) and 0 < float(duration) < math.inf
 
 
-def _also_broken(rows: Iterator[tuple[int, str]]) -> str:
+def _also_broken(rows: Iterable[tuple[int, str]]) -> str:
     lines: list[str] = []
     try:
         for line, text in rows:

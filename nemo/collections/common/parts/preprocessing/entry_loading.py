@@ -1,0 +1,232 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Loads an audio-text collection without making a Python object for each utterance.
+
+Such objects take five times the manifest's size in each rank, and a forked worker copies whichever it reads, since
+that changes their reference counts. Here a rank keeps a few numbers for each row of a shared snapshot. Rows that are
+plainly good are only outlined. Any other is parsed, checked and tokenised now, so that its error comes at load time.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from math import inf, nan
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from nemo.collections.common.parts.preprocessing.deferred_tokens import doubts_of, needs_language, tokens_of
+from nemo.collections.common.parts.preprocessing.file_index import FileIndex, file_hashes, sorted_keys
+from nemo.collections.common.parts.preprocessing.literal_paths import rejoined
+from nemo.collections.common.parts.preprocessing.manifest_rows import parsed_row
+from nemo.collections.common.parts.preprocessing.manifest_snapshot import ManifestSnapshot
+from nemo.collections.common.parts.preprocessing.manifest_text import ManifestError
+from nemo.collections.common.parts.preprocessing.row_outlines import OutlineReader
+from nemo.collections.common.parts.preprocessing.stored_entries import StoredEntries
+from nemo.collections.common.parts.preprocessing.stored_rows import ITEM_KEYS, Amendments, StoredRows, parse_as_usual
+from nemo.core.utils.shared_arrays import shared_arrays, smallest_indices
+from nemo.utils import logging
+from nemo.utils.data_utils import DataStoreObject, is_datastore_path
+
+LISTS_VARIABLE = 'NEMO_MANIFEST_LISTS'
+_SKIPPED, _KEPT, _FILTERED = range(3)
+_Absent = Annotated[str, msgspec.Meta(min_length=1, max_length=0)]
+
+
+class _Outline(msgspec.Struct, gc=False):
+    """Has every key that can make the usual parser raise, or change an entry's file."""
+
+    audio_filepath: str
+    duration: Annotated[float, msgspec.Meta(gt=0)]
+    text: str
+    shard_id: int | str | None = None
+    lang: str | None = None
+    offset: float | None = None
+    audio_filename: _Absent = ''
+    video_file: str = ''
+    video_filename: str = ''
+    video_filepath: str = ''
+    rttm_file: str | None = None
+    rttm_filename: str | None = None
+    rttm_filepath: str | None = None
+    feature_file: str | None = None
+    feature_filename: str | None = None
+    feature_filepath: str | None = None
+
+
+_MISFIT = _Outline('', nan, '')
+
+
+class Totals(NamedTuple):
+    """What a collection logs."""
+
+    seconds: float
+    filtered: int
+    filtered_seconds: float
+    all_have_durations: bool
+
+
+def wants_lists() -> bool:
+    """Whether the user asks for collections of Python objects."""
+    return os.environ.get(LISTS_VARIABLE, '0').lower() not in ('', '0', 'false')
+
+
+@dataclass
+class UnreadManifests:
+    """Waits in a collection until its constructor knows the filters."""
+
+    manifests: Any
+    parse_func: Callable[..., Any] | None
+    screen: Any
+
+    def load(
+        self,
+        collection: Any,
+        parser: Any,
+        limits: tuple[float | None, float | None],
+        max_number: int | None,
+        sort: bool,
+        index: bool,
+    ) -> tuple[StoredEntries, Totals]:
+        """The collection's entries. With ``index``, it is also given its ``mapping``."""
+        names = list(rejoined([self.manifests] if isinstance(self.manifests, str) else self.manifests))
+        snapshot = ManifestSnapshot(names, [os.path.expanduser(DataStoreObject(name).get()) for name in names])
+        scan = _Scan(self, snapshot, parser, limits, max_number, index)
+        with self.screen.screening(snapshot.place) if self.screen else nullcontext():
+            for name, block in snapshot.blocks():
+                scan.read(name, block)
+        scan.amendments.finish()
+
+        rows, totals = scan.kept_rows()
+        if sort and not index:
+            rows = _by_duration(rows, scan.durations[rows])
+        keys = sorted_keys(scan.hashes[rows] if index else scan.hashes)
+        shards = scan.shards[rows] if len(scan.shards) else scan.shards
+        rows, durations, keys, shards = shared_arrays(rows, scan.durations[rows], keys, shards)
+        stored = StoredRows(snapshot, rows, durations, scan.amendments, parser, collection.OUTPUT_TYPE)
+        if index:
+            collection.mapping = FileIndex(stored, keys)
+        if self.screen:
+            self.screen.shard_of_entry = shards
+        return StoredEntries(stored), totals
+
+
+def _by_duration(rows: np.ndarray, durations: np.ndarray) -> np.ndarray:
+    if len(rows) > 1 and np.isnan(durations).any():
+        raise TypeError("Entries can't be sorted by duration, as some have none. Give each manifest row a duration.")
+    return rows[np.argsort(durations, kind='stable')]
+
+
+class _Scan:
+    """One pass over the snapshot, which gives each row a fate and its numbers."""
+
+    def __init__(
+        self,
+        source: UnreadManifests,
+        snapshot: ManifestSnapshot,
+        parser: Any,
+        limits: tuple[float | None, float | None],
+        max_number: int | None,
+        index: bool,
+    ) -> None:
+        self._snapshot, self._parser, self._parse_func, self._screen = (
+            snapshot,
+            parser,
+            source.parse_func,
+            source.screen,
+        )
+        self._least = -inf if limits[0] is None else limits[0]
+        self._most = inf if limits[1] is None else limits[1]
+        self._room = max_number if max_number and max_number > 0 else inf
+        self._outlines, self._doubts = OutlineReader(snapshot, _Outline, _MISFIT), doubts_of(parser)
+        self._last_name: Any = None
+        count = len(snapshot)
+        self._fates, self.durations = np.zeros(count, np.int8), np.empty(count)
+        self.hashes = np.empty(count if index else 0, np.uint32)
+        self.shards = np.empty(count if self._screen and self._screen.is_tarred else 0, np.int32)
+        self.amendments = Amendments()
+        if self._doubts is None or self._parse_func is not None:
+            custom = 'parser' if self._doubts is None else 'parse_func'
+            logging.info(f"With a custom {custom}, each rank processes every manifest row now, and keeps it.")
+
+    def read(self, name: Any, block: range) -> None:
+        """Takes in a run of one manifest's rows."""
+        span = slice(block.start, block.stop)
+        fates, durations = self._fates[span], self.durations[span]
+        repeatable = self._parse_func is None and not is_datastore_path(name)
+        outlines = self._outlines.read(block) if repeatable and self._doubts else [_MISFIT] * len(block)
+        durations[:] = [outline.duration for outline in outlines]
+        fates[:] = np.where((durations < self._least) | (durations > self._most), _FILTERED, _KEPT)
+
+        doubtful = ~(durations <= (self._screen.sample_guard.longest if self._screen else inf))
+        doubtful[self._doubts(outlines) if self._doubts else []] = True
+        doubtful[0] |= name is not self._last_name  # or each worker would repeat the parser's warnings
+        self._last_name = name
+        for at in np.flatnonzero(doubtful).tolist():
+            has_room = self._room == inf or np.count_nonzero(fates[:at] == _KEPT) < self._room
+            fates[at], outlines[at] = self._read_in_full(block[at], repeatable, has_room)
+            durations[at] = outlines[at].duration
+        if self._screen:
+            self._screen.count_passed(len(block) - int(np.count_nonzero(doubtful)))
+        self._forget_past_max_number(fates)
+
+        if len(self.hashes):
+            self.hashes[span] = file_hashes([outline.audio_filepath for outline in outlines])
+        if len(self.shards):
+            ids = [outline.shard_id for outline in outlines]
+            numbers = {shard_id: self._screen.shard_number(name, shard_id) for shard_id in dict.fromkeys(ids)}
+            self.shards[span] = list(map(numbers.__getitem__, ids))
+
+    def kept_rows(self) -> tuple[np.ndarray, Totals]:
+        """In the manifests' order."""
+        kept, filtered, known = self._fates == _KEPT, self._fates == _FILTERED, ~np.isnan(self.durations)
+        totals = Totals(
+            float(self.durations.sum(where=kept & known)),
+            int(np.count_nonzero(filtered)),
+            float(self.durations.sum(where=filtered & known)),
+            bool(known.all(where=kept | filtered)),
+        )
+        return smallest_indices(np.flatnonzero(kept), len(kept)), totals
+
+    def _forget_past_max_number(self, fates: np.ndarray) -> None:
+        if self._room < inf:
+            kept = fates == _KEPT
+            fates[np.cumsum(kept) - kept >= self._room] = _SKIPPED
+            self._room -= int(np.count_nonzero(fates == _KEPT))
+
+    def _read_in_full(self, row: int, repeatable: bool, has_room: bool) -> tuple[int, _Outline]:
+        (name, line), text = self._snapshot.place(row), self._snapshot.row(row)
+        parse = self._parse_func or parse_as_usual
+        item = parsed_row(line, text, name, lambda text: parse(text, name), self._snapshot.rows_after(row))
+        item['id'], listed = row, item['duration']
+        outline = _Outline('', nan, '', str(item.get('shard_id')))
+        if self._screen and not self._screen.passes(item):
+            return _SKIPPED, outline
+        fields = {key: item[key] for key in ITEM_KEYS}
+        if not has_room:
+            return _SKIPPED, outline
+        if (duration := item['duration']) is not None:
+            outline.duration = float(duration)
+            if duration < self._least or duration > self._most:
+                return _FILTERED, outline
+
+        if item['lang'] is None and needs_language(item, self._parser):
+            raise ManifestError.at(name, line, "the row has no lang, which an aggregate tokenizer needs. Add it.")
+        if (tokens := tokens_of(item, self._parser)) is None:
+            if self._screen:
+                self._screen.note_unparsed(row, item['audio_file'])
+            return _FILTERED, outline
+
+        amended = {} if duration is listed else {'duration': duration}
+        if not repeatable or 'text_filepath' in text:
+            amended = fields
+        if self._doubts is None:
+            amended['token_labels'] = tokens
+        if amended:
+            self.amendments.add(row, amended)
+        if len(self.hashes):
+            outline.audio_filepath = os.path.basename(item['audio_file'])
+        return _KEPT, outline
