@@ -33,7 +33,8 @@ def read(tokenizer: Config, warm_up: Config, data: Config, lines: int, spawn: bo
     import torch.distributed
 
     torch.distributed.init_process_group("gloo")
-    model = build("ctc", build_trainer(), tokenizer=tokenizer, sample_rate=SAMPLE_RATE)
+    trainer = build_trainer(limit_train_batches=1)  # with a share, stock asks Lhotse for a length
+    model = build("ctc", trainer, tokenizer=tokenizer, sample_rate=SAMPLE_RATE)
     next(iter(_loader(model, warm_up | {"num_workers": 0})))  # what is imported on first use is not the manifest's
     gc.collect()
     before = _node_memory()
