@@ -7,7 +7,8 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lo
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
-.PHONY: install demo benchmark benchmark-ranks benchmark-guards test test-gpu lint format typecheck reproduce verify lock
+.PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
+.PHONY: test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork
@@ -37,6 +38,12 @@ benchmark-ranks: install
 
 benchmark-guards: install
 	$(BIN)/python scripts/benchmark_guards.py
+
+benchmark-memory: install
+	$(BIN)/python scripts/benchmark_memory.py $(ARGS)
+
+benchmark-workers: install
+	$(BIN)/python scripts/benchmark_workers.py
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
