@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from forklib import upstream
 
 _ROOT, _ANSWER = Path(__file__).resolve().parents[1], "answer:"
@@ -73,5 +75,6 @@ class _Side:
 
 
 def _cpu_seconds() -> float:
-    """With those of the workers that have ended."""
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    """With those of the workers, ended or persistent."""
+    own = sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return own + sum(sum(worker.cpu_times()[:2]) for worker in psutil.Process().children())
