@@ -1,9 +1,14 @@
-"""Files written by the fork open on stock, and the other way round."""
+"""Files written by the fork open on stock, its runs resume there, and the other way round."""
+
+import os
+import sys
+from functools import partial
 
 import pytest
 import torch
 
 from tests.collections.asr.tiny_models import build_model, build_trainer
+from tests.core.checkpoints.jobs import files, hooks, run_job, step_in_nemo
 from tests.fork.stock import on_stock
 from tests.multirank import run_ranks
 
@@ -46,3 +51,43 @@ def test_model_opens_on_the_other_side(tmp_path, writer):
     ((read_by, read),) = run_ranks(1, restore, tmp_path, **reading)
     assert written_by != read_by
     assert written == read
+
+
+def train(folder, ema=False, **settings):
+    """The steps at which the job starts and ends, and the files that it leaves."""
+    # Stock can't read an EMA file, its own included, without this.
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = str(int(ema and "stock-" in sys.modules["nemo"].__file__))
+    manager = {"ema": {"enable": ema}, "max_time_per_run": settings.pop("max_time_per_run", None)}
+    saving = {"save_top_k": 1, "always_save_nemo": True, "save_best_model": True}
+    job = run_job(folder, {2: 2, 4: 1}, batches=4, val_check_interval=2, saving=saving, manager=manager, **settings)
+    return job.first_step, job.last_step, files(folder)
+
+
+def train_until_the_time_limit(folder):
+    def expire(trainer):
+        if trainer.global_step == 4:
+            trainer.callbacks[-1]._duration = 0
+
+    return train(folder, max_time_per_run="01:00:00:00", callbacks=[hooks(on_train_batch_start=expire)])
+
+
+STOPS = {
+    "max_epochs": (partial(train, max_epochs=1), 4, {"max_epochs": 2}),
+    "max_steps": (partial(train, max_steps=5), 5, {"max_steps": 8}),
+    "time limit": (train_until_the_time_limit, 5, {"max_epochs": 2}),
+    "EMA": (partial(train, max_epochs=1, ema=True), 4, {"max_epochs": 2, "ema": True}),
+}
+
+
+@pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.parametrize("writer", ["fork", "stock"])
+def test_stopped_run_resumes_on_the_other_side(tmp_path, writer, stop):
+    writing, reading = ({}, on_stock()) if writer == "fork" else (on_stock(), {})
+    first_job, step, settings = STOPS[stop]
+    run_ranks(1, first_job, tmp_path, **writing)
+    ((first_step, last_step, names),) = run_ranks(1, train, tmp_path, **settings, **reading)
+    assert (first_step, last_step) == (step, 8)
+    assert step_in_nemo(tmp_path / "checkpoints/default.nemo") == 4
+    best, last, archive = (name for name in names if "EMA" not in name)
+    assert (best, archive) == ("default--score=1.0000-epoch=0.ckpt", "default.nemo")
+    assert last.endswith("-last.ckpt")

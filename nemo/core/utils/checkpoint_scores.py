@@ -1,0 +1,45 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Finds the score with which a checkpoint on disk was saved."""
+
+import math
+import os
+import re
+from typing import Any
+
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from nemo.core.utils.checkpoint_data import read_data_if_whole
+
+_NUMBER = r' *([-+]?(?:nan|inf|\d+(?:\.\d+)?(?:e[-+]\d+)?))'
+
+
+def is_last(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a ``-last`` checkpoint, which gets a version number if its name is taken."""
+    return re.search(r'(^|-)last(-v\d+)?(\.ckpt)?$', os.path.basename(path)) is not None
+
+
+def named_score(callback: ModelCheckpoint, path: str) -> float | None:
+    """The score of a top-k checkpoint whose name has the monitored metric. NaN is the worst, as in Lightning."""
+    pattern = re.escape(f'{callback.monitor}{callback.CHECKPOINT_EQUALS_CHAR}') + _NUMBER
+    name = os.path.basename(path)
+    match = re.search(rf'(?<!\w){pattern}', name) or re.search(pattern, name)
+    if match is None or is_last(path):
+        return None
+    exact = own_score(callback, path, read_data_if_whole(path))  # names are rounded
+    score = float(match[1] if exact is None else exact)
+    if math.isnan(score):
+        return math.inf if callback.mode == 'min' else -math.inf
+    return score
+
+
+def saved_scores(callback: ModelCheckpoint, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The top-k list that the callback put into a checkpoint, by file name, since the folder may have moved."""
+    state = checkpoint.get('callbacks', {}).get(callback.state_key, {})
+    return {os.path.basename(path): score for path, score in state.get('best_k_models', {}).items()}
+
+
+def own_score(callback: ModelCheckpoint, path: str, checkpoint: dict[str, Any]) -> Any:
+    """A top-k checkpoint lists itself. None for any other, and for a copy under another name."""
+    return saved_scores(callback, checkpoint).get(os.path.basename(path))

@@ -1,0 +1,32 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Gives callers their random streams back, after inference that built a Lhotse loader, which seeds them all."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
+
+
+@contextmanager
+def reseeding_undone() -> Iterator[Callable[[], None]]:
+    """Yields a function to call once the loader is built. If that moved torch's generator, the exit restores them all.
+
+    Otherwise they are left to advance, or a decoder that samples would repeat itself in the next call.
+    """
+    states = _collect_rng_states(include_cuda=torch.cuda.is_initialized())
+    was_reseeded: bool | None = None
+
+    def check() -> None:
+        nonlocal was_reseeded
+        was_reseeded = not torch.get_rng_state().equal(states['torch'])
+
+    try:
+        yield check
+    finally:
+        if was_reseeded is None:
+            check()
+        if was_reseeded:
+            _set_rng_states(states)
