@@ -5,11 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from forklib import dependencies, files, series, upstream
+from forklib import commands, dependencies, files, series, upstream
 from forklib.errors import ForkError
 from forklib.files import Files
 
 CHANGELOG = "CHANGELOG.md"
+PATCH_LIST = "nemo/patches.txt"  # for nemo-doctor, which must tell the patches of any copy
 _COMMENT_SIGNS = {".py": "#", ".yaml": "#", ".yml": "#", ".sh": "#", ".cpp": "//", ".cu": "//", ".h": "//"}
 
 
@@ -44,6 +45,8 @@ def assemble(root: Path, cache: Path) -> Assembly:
             editors[path].append(patch.name)
         package |= changed
         headers = dependencies.apply(patch, headers)
+        commands.install(patch, package, dist_info)
+    package[PATCH_LIST] = "".join(f"{patch.name}\n" for patch in stack.patches).encode()
     for path, names in editors.items():
         package[path] = _marked_as_changed(path, package[path], names)
 

@@ -12,15 +12,19 @@ _PREFIX = "Requires-Dist: "
 
 
 def changes(old_pyproject: bytes, new_pyproject: bytes, source: str) -> Fields:
-    """Wheel-Drops and Wheel-Adds fields that restate every requirement that differs."""
+    """Wheel-Drops and Wheel-Adds fields for every requirement that differs, and Wheel-Commands for new scripts."""
     old, new = _project_table(old_pyproject, source), _project_table(new_pyproject, source)
+    added = {name: new["scripts"].pop(name) for name in sorted(new.get("scripts", {}).keys() - old.get("scripts", {}))}
     for key in sorted((old.keys() | new.keys()) - {"dependencies", "optional-dependencies"}):
-        if old.get(key) != new.get(key):
-            raise ForkError(f"{source}: pyproject.toml changes project.{key}; only dependencies reach the wheel.")
+        if (old.get(key) or None) != (new.get(key) or None):
+            raise ForkError(
+                f"{source}: pyproject.toml changes project.{key}; only dependencies and new scripts reach the wheel."
+            )
     before, after = _requirements(old), _requirements(new)
     changed = [key for key in sorted(before.keys() | after.keys()) if before.get(key) != after.get(key)]
     drops = [("Wheel-Drops", _with_extra(*key)) for key in changed if key in before]
-    return drops + [("Wheel-Adds", requirement) for key in changed for requirement in after.get(key, [])]
+    adds = [("Wheel-Adds", requirement) for key in changed for requirement in after.get(key, [])]
+    return drops + adds + [("Wheel-Commands", f"{name} = {target}") for name, target in added.items()]
 
 
 def apply(patch: Patch, headers: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ SEPARATOR = "---"
 _PULL_REQUEST_FIELDS = ("Bug", "Competes", "Change", "Usage", "Checked")
 WRITTEN_FIELDS = ("Name", "Symptom", "Cause", "Requires", "Forwarded", "Fails", *_PULL_REQUEST_FIELDS)
 # `save` reads these off the commit.
-DERIVED_FIELDS = ("Author", "Date", "Owns", "Wheel-Drops", "Wheel-Adds")
+DERIVED_FIELDS = ("Author", "Date", "Owns", "Wheel-Drops", "Wheel-Adds", "Wheel-Commands")
 _SINGLE_FIELDS = ("Name", "Symptom", "Cause", "Author", "Date")
 
 Fields = list[tuple[str, str]]

@@ -92,6 +92,21 @@ def test_changed_module_replaces_the_installed_one(project, installer, source):
     assert environment.state()[1] == "changed"
 
 
+@pytest.mark.parametrize("editable", [[], ["--editable"]])
+def test_new_command_runs_the_installed_nemo_whatever_hides_it(project, tmp_path, editable):
+    project.edit("dependencies = []", 'dependencies = []\nscripts.a-b = "nemo.tell:main"', "pyproject.toml")
+    write(project.tree, {"nemo/tell.py": "def main():\n    print(open(__file__[:-7] + 'patches.txt').read())\n"})
+    project.commit("tell")
+    project.fork("save")
+    environment = Environment.with_stock(project, "pip")
+    environment.install(*editable, project.root)
+    write(tmp_path / "checkout", {"nemo/__init__.py": "raise SystemExit('hidden')"})
+    assert project.run(environment.python.with_name("a-b"), PYTHONPATH=tmp_path / "checkout").split() == [
+        "area",
+        "tell",
+    ]
+
+
 def test_editable_install_follows_modules_at_once_and_patches_on_reinstall(project):
     environment = Environment.with_stock(project, "pip")
     environment.install("--editable", project.root)

@@ -60,7 +60,9 @@ def failing_together(trainer: Trainer) -> Iterator[None]:
 def resume_from(trainer: Trainer, path: Any) -> None:
     """Makes this rank load rank 0's checkpoint. Lightning has already read ``ckpt_path`` when callbacks are set up."""
     if path != trainer.ckpt_path and type(trainer._checkpoint_connector) in (_CheckpointConnector, _Redirected):
-        logging.warning(f"Rank {trainer.global_rank} found {trainer.ckpt_path} to resume from. It follows rank 0: {path}")
+        logging.warning(
+            f"Rank {trainer.global_rank} found {trainer.ckpt_path} to resume from. It follows rank 0: {path}"
+        )
         trainer._checkpoint_connector = _Redirected(trainer)
     trainer.ckpt_path = path
 

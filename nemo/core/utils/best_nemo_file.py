@@ -31,7 +31,11 @@ def export_new_best(callback: Any, trainer: Trainer, filepath: str) -> None:
 def export_earlier_best(callback: Any, trainer: Trainer) -> None:
     """Call as training starts. The job before may have been killed between the best checkpoint and its export."""
     best = callback.best_model_path
-    if _follows_best(callback) and best not in ('', callback.previous_best_path) and writes_plain_files(callback, trainer):
+    if (
+        _follows_best(callback)
+        and best not in ('', callback.previous_best_path)
+        and writes_plain_files(callback, trainer)
+    ):
         averaged = callback._ema_format_filepath(best)
         use_averages = callback._ema_callback(trainer) and os.path.exists(averaged)
         _export(callback, trainer, averaged if use_averages else best)

@@ -22,7 +22,9 @@ def settle_last(folder: Path, finished: Collection[Path], is_unfinished: Callabl
     chosen = _latest(candidates) if candidates else _whole_though_marked(folder, is_unfinished)
     if chosen is None:
         return finished
-    reason = f"the latest of {len(candidates)} last checkpoints" if candidates else "whole, though marked as unfinished"
+    reason = (
+        f"the latest of {len(candidates)} last checkpoints" if candidates else "whole, though marked as unfinished"
+    )
     logging.warning(f"{chosen} is {reason}. Resuming from it.")
     return [chosen]
 

@@ -3,21 +3,14 @@
 
 """Decides whether numba's CUDA kernels can run, without risking the process to find out."""
 
-import ctypes
-import importlib.metadata
 import random
 import warnings
 from collections.abc import Callable, Hashable
 
 import torch
-from packaging.version import Version
 
+from nemo.numba_stack import crashing_stack, mending_command
 from nemo.utils import logging, logging_mode
-
-# From this driver API on, libcuda has a cuCtxGetDevice_v2 that takes two arguments. Older numbas prefer any _v2
-# symbol and pass one, so the driver follows a stray pointer (numba issue 10188). No exception handler sees that.
-_FIRST_AFFECTED_DRIVER = 13000
-_FIRST_SAFE_RELEASE = {'numba': Version('0.63.0.dev0'), 'numba-cuda': Version('0.10.1')}
 
 _verdicts: dict[Hashable, bool] = {}
 
@@ -40,33 +33,11 @@ def kernels_can_run(key: Hashable, trial: Callable[[], None]) -> bool:
 
 def warn_of_fallback(cause: str) -> None:
     """Tells the user, once for each cause, that PyTorch stands in for the kernels, and what mends the install."""
-    major = 12 if (torch.version.cuda or '').startswith('12.') else 13
     logging.warning(
         f"numba's CUDA kernels can't be used, so NeMo gets the same results from PyTorch instead. {cause}\n"
-        f'To use the kernels, run: pip install "numba-cuda[cu{major}]>=0.30" "numpy<2.5"',
+        f"To use the kernels, run: {mending_command(torch.version.cuda)}",
         mode=logging_mode.ONCE,
     )
-
-
-def crashing_stack() -> str | None:
-    """Says why numba would crash on this driver, or gives None. Asks the driver only for its version."""
-    numba, cuda = importlib.import_module('numba'), importlib.import_module('numba.cuda')
-    if numba.config.ENABLE_CUDASIM:
-        return None
-    name = 'numba-cuda' if getattr(cuda, 'implementation', None) == 'NVIDIA' else 'numba'
-    installed = numba.__version__ if name == 'numba' else importlib.metadata.version(name)
-    driver = importlib.import_module('numba.cuda.cudadrv.driver')
-    # NVIDIA's own binding does its own symbol look-up.
-    if Version(installed) >= _FIRST_SAFE_RELEASE[name] or getattr(driver, 'USE_NV_BINDING', False):
-        return None
-    api = ctypes.c_int()
-    try:
-        driver.find_driver().cuDriverGetVersion(ctypes.byref(api))
-    except (driver.CudaSupportError, ValueError):
-        return None  # with no driver to crash in, the trial fails cleanly and says so
-    if api.value < _FIRST_AFFECTED_DRIVER:
-        return None
-    return f"{name} {installed} crashes with this driver (API {api.value}, from driver 580 on): numba issue 10188."
 
 
 def _trial_fault(trial: Callable[[], None]) -> str | None:

@@ -83,7 +83,9 @@ class ResumedEpoch(_TrainingEpochLoop):
         """Runs the epoch, and prepares its end."""
         super().run(data_fetcher)
         stopping = self.trainer.should_stop and self.trainer.fit_loop._can_stop_early
-        self._stopped_early = (stopping or self.global_step == self.max_steps) and not self.batch_progress.is_last_batch
+        self._stopped_early = (
+            stopping or self.global_step == self.max_steps
+        ) and not self.batch_progress.is_last_batch
         # Or the fit loop would step per-epoch schedulers a second time, in place of those that follow a metric.
         self.trainer.fit_loop._restarting = False
         if self._is_resumed:

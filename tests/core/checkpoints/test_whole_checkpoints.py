@@ -66,7 +66,9 @@ def kill_and_resume(changes):
         if not (child := os.fork()):
             left = iter(range(count, -1, -1))
             try:
-                with before_each_change(FOLDER, lambda _, left=left: next(left) or signal.raise_signal(signal.SIGKILL)):
+                with before_each_change(
+                    FOLDER, lambda _, left=left: next(left) or signal.raise_signal(signal.SIGKILL)
+                ):
                     run_job(stop_at=3, **settings)
             finally:
                 os._exit(0)

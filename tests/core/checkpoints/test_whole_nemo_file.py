@@ -66,7 +66,9 @@ def test_links_and_permissions_stay():
 
 def watch_a_run():
     present = []
-    with before_each_change('run/checkpoints', lambda _: present.append(Path('run/checkpoints/default.nemo').exists())):
+    with before_each_change(
+        'run/checkpoints', lambda _: present.append(Path('run/checkpoints/default.nemo').exists())
+    ):
         run_job(saving={'always_save_nemo': True})
     return present, [name for name in files() if not name.endswith('.ckpt')]
 

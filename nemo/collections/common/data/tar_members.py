@@ -55,8 +55,12 @@ class Member:
             if self._head[:4] in _LENGTH_IN_HEAD:
                 with suppress(soundfile.SoundFileError):
                     return soundfile.info(Span(io.BytesIO(self._head), 0, self.info.size).open())
-        with opened(self._content or self._in_place or self.content()) as file:
+        with self.open() as file:
             return soundfile.info(file)
+
+    def open(self) -> Any:
+        """The content as a file. Of a local, uncompressed tar, nothing is read ahead."""
+        return opened(self._content or self._in_place or self.content())
 
     def content(self) -> bytes | Span:
         """The bytes of a small member. A large one stays on disk, or is copied there from a stream."""

@@ -22,7 +22,8 @@ def straight_and_resumed(train, validation, steps, seconds_to_read=None, **setti
             folder,
             build=lambda trainer: build('ctc', trainer, train_ds=train, validation_ds=validation),
             callbacks=[watcher(run)],
-            saving=EACH_STEP | {'save_top_k': 0 if resume else -1, 'save_last': False, 'save_nemo_on_train_end': False},
+            saving=EACH_STEP
+            | {'save_top_k': 0 if resume else -1, 'save_last': False, 'save_nemo_on_train_end': False},
             manager={'resume_from_checkpoint': resume},
             max_epochs=2,
             **settings,

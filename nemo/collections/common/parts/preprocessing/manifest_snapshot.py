@@ -57,6 +57,11 @@ class ManifestSnapshot:
         self._lines_at = self._ends_at + 8 * (len(self) + 1)
         self.all_in_braces: bool = summary['all_in_braces']
 
+    @property
+    def size(self) -> int:
+        """The bytes of the rows' text."""
+        return self._ends_at
+
     def __len__(self) -> int:
         return self._stops[-1] if self._stops else 0
 

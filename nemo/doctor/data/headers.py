@@ -1,0 +1,42 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""A featurizer that opens audio as training's does, and decodes none of it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+
+from nemo.collections.asr.parts.preprocessing.decoding_watch import note_decoded
+from nemo.collections.asr.parts.preprocessing.multichannel import with_source
+from nemo.collections.asr.parts.preprocessing.segment import AudioSegment
+
+_SILENCE = np.zeros((), np.int16)
+
+
+class HeaderFeaturizer:
+    """Tells training's guard how much audio there would be. What it returns has the channels, and no samples."""
+
+    sample_rate = None
+
+    def process(self, source: Any, offset: float, duration: float | None, channel_selector: Any) -> torch.Tensor:
+        """A list has one file for each channel."""
+        channels = 0
+        for part in source if isinstance(source, list) else [source]:
+            with soundfile.SoundFile(part) as file:
+                frames = file.frames - max(0, int(offset * file.samplerate))
+                if frames < 0:
+                    raise ValueError("the offset is past the end")
+                frames = min(frames, int(duration * file.samplerate)) if duration else frames
+                note_decoded(file, np.broadcast_to(_SILENCE, frames))
+                channels += file.channels
+        return with_source(torch.empty(0, *_channels_left(channels, channel_selector)), source)
+
+
+@functools.cache
+def _channels_left(channels: int, selector: Any) -> tuple[int, ...]:
+    samples = np.zeros((channels + 1, channels), np.float32).squeeze()
+    return tuple(AudioSegment(samples, 1, channel_selector=selector).samples.shape[1:])
