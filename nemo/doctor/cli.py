@@ -62,10 +62,11 @@ def _only_the_report() -> Iterator[TextIO]:
     own = os.dup(1)
     os.dup2(2, 1)
     try:
-        encoding = sys.stdout.encoding
-        with open(own, 'w', encoding=encoding, errors='backslashreplace', closefd=False) as output:
-            with redirect_stdout(sys.stderr):
-                yield output
+        with (
+            open(own, 'w', encoding=sys.stdout.encoding, errors='backslashreplace', closefd=False) as output,
+            redirect_stdout(sys.stderr),
+        ):
+            yield output
     finally:
         os.dup2(own, 1)
         os.close(own)

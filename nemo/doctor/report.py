@@ -28,7 +28,7 @@ class Finding:
 
 @dataclass
 class Report:
-    """``facts`` are for scripts, and ``lines`` say the same to people. There may be more findings than fit in memory."""
+    """``facts`` are for scripts, and ``lines`` say the same to people. ``findings`` may be read from disk."""
 
     facts: dict[str, Any]
     lines: list[str]

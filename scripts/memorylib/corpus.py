@@ -111,7 +111,7 @@ def write_tokenizer(folder: Path) -> Config:
     """1,024 BPE pieces. Returns a model's tokenizer section."""
     folder.mkdir()
     with (folder / "tokenizer.model").open("wb") as model:
-        options = {"model_type": "bpe", "vocab_size": 1024, "bos_id": -1, "eos_id": -1, "minloglevel": 2}
+        options: Config = {"model_type": "bpe", "vocab_size": 1024, "bos_id": -1, "eos_id": -1, "minloglevel": 2}
         sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(_texts()), model_writer=model, **options)
     (folder / "vocab.txt").touch()
     return {"dir": str(folder), "type": "bpe"}

@@ -30,7 +30,7 @@ class Unread:
 
     __init__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
-    def __call__(self, *args: Any, **kwargs: Any) -> 'Unread':
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return Unread()
 
 

@@ -3,8 +3,8 @@
 
 """An epoch loop that goes on from a checkpoint as the job that wrote it would have.
 
-Checkpoints are written inside a step: after the batch, or after the validation that follows it. Lightning resumes as if
-between two steps. It repeats a batch, takes one more in a finished epoch, or resumes a finished validation at its end.
+Checkpoints are written inside a step: after the batch, or after the validation that follows it. Lightning resumes as
+if between two steps. It repeats a batch, takes one more in a finished epoch, or resumes a validation at its end.
 """
 
 from typing import Any
@@ -35,7 +35,8 @@ class ResumedEpoch(_TrainingEpochLoop):
     def on_load_checkpoint(self, state_dict: dict[str, Any]) -> None:
         """Settles the counters, which Lightning has just loaded."""
         super().on_load_checkpoint(state_dict)
-        epochs, batches = self.trainer.fit_loop.epoch_progress, self.batch_progress
+        epochs = self.trainer.fit_loop.epoch_progress
+        batches: Any = self.batch_progress
         if epochs.current.processed > epochs.current.completed:
             epochs.increment_completed()
         self._in_epoch = epochs.current.ready > epochs.current.completed
@@ -59,7 +60,7 @@ class ResumedEpoch(_TrainingEpochLoop):
         self._restore_strictness()
         progress = self.batch_progress
         at_end = progress.is_last_batch or progress.current.ready >= self.trainer.num_training_batches
-        if self.restarting and at_end and not self._in_epoch:
+        if self._restarting and at_end and not self._in_epoch:
             self.restarting = False
         self._is_resumed, self._stopped_early = self.restarting, False
         super().reset()

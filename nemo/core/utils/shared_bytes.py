@@ -49,7 +49,7 @@ class SealedBytes:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
-        weakref.finalize(self, os.close, descriptor).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, os.close, descriptor).atexit = False
 
     @classmethod
     def open(cls, link: str) -> 'SealedBytes':

@@ -13,7 +13,7 @@ Between 3 and 4 the only ``-last`` checkpoint is marked, but whole: see ``last_c
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import proxy
 
 from lightning.fabric.plugins import TorchCheckpointIO
@@ -69,7 +69,7 @@ def save_whole(callback: Any, trainer: Trainer, filepath: str) -> None:
     callback._last_global_step_saved, callback._last_checkpoint_saved = trainer.global_step, filepath
     if trainer.is_global_zero:
         for logger in trainer.loggers:
-            logger.after_save_checkpoint(proxy(callback))
+            logger.after_save_checkpoint(cast(Any, proxy(callback)))
 
 
 def tidy_interrupted_saves(callback: Any) -> None:

@@ -86,7 +86,7 @@ def put_in_place(source: Path, target: Path) -> None:
 
 def saves_whole_nemo_file(model: object) -> bool:
     """Whether the model's ``save_to`` is known to go through ``replacing``. An override may write in any way."""
-    from nemo.core import ModelPT  # which imports this module
+    from nemo.core.classes.modelPT import ModelPT  # which imports this module
     from nemo.core.connectors.save_restore_connector import SaveRestoreConnector
 
     connector = type(getattr(model, '_save_restore_connector', None))

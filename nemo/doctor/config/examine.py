@@ -48,7 +48,7 @@ def examine(recipe: DictConfig, devices: int | None, nodes: int | None, node_gib
 
 def _resolved(name: str, section: Any, findings: list[Finding]) -> Any:
     try:
-        return OmegaConf.create(OmegaConf.to_container(section, resolve=True, throw_on_missing=True))  # type: ignore[arg-type]
+        return OmegaConf.create(OmegaConf.to_container(section, resolve=True, throw_on_missing=True))
     except Exception as error:
         key = getattr(error, 'full_key', None) or name
         findings.append(Finding(key, str(error).splitlines()[0], f"Add {key}=... as an override, as the job must."))

@@ -7,6 +7,7 @@ import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import fields
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,8 @@ def examine(options: argparse.Namespace) -> Iterator[Report]:
         if options.write_clean:
             check_target(options.write_clean, sets)
         tokenizer = load_tokenizer(options.tokenizer, folder) if options.tokenizer else None
-        settings = Settings(**{key: vars(options)[key] for key in Settings.__annotations__} | {'tokenizer': tokenizer})
+        given: Any = vars(options) | {'tokenizer': tokenizer}
+        settings = Settings(*(given[field.name] for field in fields(Settings)))
         files = [file for data in sets for file in (*data.manifests, *data.tars)]
         with closing(Totals(folder, list(dict.fromkeys(files)))) as totals:
             for number, data in enumerate(sets):
@@ -55,8 +57,8 @@ def examine(options: argparse.Namespace) -> Iterator[Report]:
 def _counts(sets: list[DataSet], totals: Totals, decoded: bool) -> Report:
     good, rows = totals.utterances_by_bin.total(), totals.rows
     hours = totals.milliseconds_by_bin.total() / 1000 / HOUR
-    facts = {'rows': rows['all'], 'good': good, 'filtered': rows['filtered'], 'hours': hours, 'decoded': decoded}
-    facts |= {'sets': [data._asdict() for data in sets]}
+    facts: dict[str, Any] = {'rows': rows['all'], 'good': good, 'filtered': rows['filtered'], 'hours': hours}
+    facts |= {'decoded': decoded, 'sets': [data._asdict() for data in sets]}
     shards = sum(len(data.tars) for data in sets)
     lines = [
         f"{rows['all']:,} rows" + f" and {shards:,} shards" * bool(shards) + f": {good:,} good ({hours:,.2f} h), "

@@ -6,6 +6,7 @@
 Padding each signal, stacking them and handing the stack over are three copies, each into fresh pages.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -25,13 +26,25 @@ def padded_audio(signals: Sequence[Any], lengths: Sequence[Any]) -> torch.Tensor
     width, size = max(map(len, signals)), signals[0].element_size()
     if not width or get_worker_info() is None or not _shares_by_descriptor():
         return torch.nn.utils.rnn.pad_sequence(list(signals), batch_first=True)
-    # As torch's default_collate gets its memory. It is a new file, so the padding is zero already.
-    storage = torch.UntypedStorage._new_shared(len(signals) * width * size)
+    storage = _shared_zeros(len(signals) * width * size)
     descriptor = storage._get_shared_fd()
     for row, signal in enumerate(signals):
         # Through the mapping, each page would cost a fault, and be cleared first.
         write_at(descriptor, signal.contiguous().numpy().view('uint8'), row * width * size)
-    return signals[0].new_empty(0).set_(storage, 0, (len(signals), width))
+    return torch.empty(0, dtype=signals[0].dtype).set_(storage, 0, (len(signals), width))
+
+
+def _shared_zeros(size: int) -> Any:
+    """A new file in memory. torch's own have all their pages reserved first, which is one more pass over them."""
+    try:
+        descriptor = os.memfd_create('nemo-batch')
+    except (AttributeError, OSError):
+        return torch.UntypedStorage._new_shared(size)
+    try:
+        os.ftruncate(descriptor, size)
+        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)  # which takes a descriptor of its own
+    finally:
+        os.close(descriptor)
 
 
 def _is_plain(signal: Any, length: Any) -> bool:
@@ -41,4 +54,4 @@ def _is_plain(signal: Any, length: Any) -> bool:
 
 
 def _shares_by_descriptor() -> bool:
-    return sys.platform == 'linux' and torch.multiprocessing.get_sharing_strategy() == 'file_descriptor'
+    return sys.platform == 'linux' and bool(torch.multiprocessing.get_sharing_strategy() == 'file_descriptor')

@@ -32,12 +32,12 @@ class ReadPastTakenBatches(_TrainingEpochLoop):
             super().on_run_start(data_fetcher)
         finally:
             progress.ready, self._restarting = taken, True
-        batches = self._batches  # type: ignore[attr-defined]
+        batches = self._batches
         logging.info(f"Reading past the {taken} batches that this epoch has trained on.")
         if unread := taken - self._drop(batches, taken):
             logging.warning(
                 f"Reading past {taken} batches would take too long. The epoch goes on from batch {taken - unread} of "
-                "its data, so it may have another number of steps than it would have had. trainer.max_steps fixes that."
+                "its data, so its number of steps may differ. trainer.max_steps fixes the total."
             )
             data_fetcher.fetched, data_fetcher.length = data_fetcher.fetched + unread, planned
             data_fetcher.done |= planned is not None and data_fetcher.fetched >= planned

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nemo.collections.common.parts.preprocessing import parsers
+from nemo.collections.common.parts.preprocessing.parsers import CharParser, ENCharParser, RUCharParser
 from nemo.collections.common.tokenizers import AggregateTokenizer, AutoTokenizer, SentencePieceTokenizer
 
 Doubts = Callable[[Sequence[Any]], list[int]]
@@ -36,11 +36,11 @@ def needs_language(item: dict[str, Any], parser: Any) -> bool:
 
 def doubts_of(parser: Any) -> Doubts | None:
     """Finds the rows, by their ``text`` and ``lang``, that the parser might refuse. None if it can't be deferred."""
-    if type(parser) is parsers.CharParser:
+    if type(parser) is CharParser:
         return lambda rows: []
-    if type(parser) in (parsers.ENCharParser, parsers.RUCharParser):
+    if type(parser) in (ENCharParser, RUCharParser):
         return _rows_with_numbers if parser('a') is not None else None
-    tokenizer = getattr(parser, 'wrapped_tokenizer', None)
+    tokenizer: Any = getattr(parser, 'wrapped_tokenizer', None)
     if type(tokenizer) is AggregateTokenizer and all(map(_is_repeatable, tokenizer.tokenizers_dict.values())):
         known = tokenizer.tokenizers_dict
         return lambda rows: [index for index, row in enumerate(rows) if row.lang not in known]

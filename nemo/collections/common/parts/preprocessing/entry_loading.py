@@ -166,7 +166,7 @@ class _Scan:
         doubtful[0] |= name is not self._last_name  # or each worker would repeat the parser's warnings
         self._last_name = name
         for at in np.flatnonzero(doubtful).tolist():
-            has_room = self._room == inf or np.count_nonzero(fates[:at] == _KEPT) < self._room
+            has_room = self._room == inf or bool(np.count_nonzero(fates[:at] == _KEPT) < self._room)
             fates[at], outlines[at] = self._read_in_full(block[at], repeatable, has_room)
             durations[at] = outlines[at].duration
         if self._screen:

@@ -16,7 +16,8 @@ class OutlineReader:
     """msgspec is stricter than ``json``, so a row that fits the outline's types is one that ``json`` parses alike."""
 
     def __init__(self, snapshot: ManifestSnapshot, outline_type: type, misfit: Any) -> None:
-        self._snapshot, self._decoder, self._misfit = snapshot, msgspec.json.Decoder(outline_type), misfit
+        self._snapshot, self._misfit = snapshot, misfit
+        self._decoder: Any = msgspec.json.Decoder(outline_type)
 
     def read(self, rows: range) -> list[Any]:
         """An outline for each row, or ``misfit``."""
