@@ -8,6 +8,7 @@ FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
 .PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
+.PHONY: benchmark-doctor
 .PHONY: test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
@@ -44,6 +45,9 @@ benchmark-memory: install
 
 benchmark-workers: install
 	$(BIN)/python scripts/benchmark_workers.py
+
+benchmark-doctor: install
+	$(BIN)/python scripts/benchmark_doctor.py
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)

@@ -31,18 +31,19 @@ def padded_audio(signals: Sequence[Any], lengths: Sequence[Any]) -> torch.Tensor
     for row, signal in enumerate(signals):
         # Through the mapping, each page would cost a fault, and be cleared first.
         write_at(descriptor, signal.contiguous().numpy().view('uint8'), row * width * size)
-    return torch.empty(0, dtype=signals[0].dtype).set_(storage, 0, (len(signals), width))
+    return torch.empty(0, dtype=signals[0].dtype).set_(storage, 0, (len(signals), width), (width, 1))
 
 
 def _shared_zeros(size: int) -> Any:
     """A new file in memory. torch's own have all their pages reserved first, which is one more pass over them."""
+    storages: Any = torch.UntypedStorage
     try:
         descriptor = os.memfd_create('nemo-batch')
     except (AttributeError, OSError):
-        return torch.UntypedStorage._new_shared(size)
+        return storages._new_shared(size)
     try:
         os.ftruncate(descriptor, size)
-        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)  # which takes a descriptor of its own
+        return storages._new_shared_fd_cpu(descriptor, size)  # which takes a descriptor of its own
     finally:
         os.close(descriptor)
 

@@ -17,7 +17,7 @@ class OutlineReader:
 
     def __init__(self, snapshot: ManifestSnapshot, outline_type: type, misfit: Any) -> None:
         self._snapshot, self._misfit = snapshot, misfit
-        self._decoder: Any = msgspec.json.Decoder(outline_type)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(outline_type)
 
     def read(self, rows: range) -> list[Any]:
         """An outline for each row, or ``misfit``."""
