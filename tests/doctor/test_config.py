@@ -92,6 +92,15 @@ def test_unread_keys_get_the_nearest_real_one(corpus, tmp_path):
     assert [note['where'].rpartition('.')[2] for note in answer.found('note')] == ['use_bucketing', 'trim_silence']
 
 
+def test_what_the_job_supplies_is_no_fault(corpus, tmp_path):
+    from_hydra = corpus.plain(4)
+    from_hydra['manifest_filepath'] = '${hydra:runtime.cwd}/' + '../' * 20 + from_hydra['manifest_filepath']
+    del from_hydra['sample_rate']
+    by_tokens = corpus.lhotse(4, None, use_multimodal_sampling=True, batch_tokens=100)
+    (answer,) = doctor(call(tmp_path, train_ds=from_hydra, validation_ds=by_tokens))
+    assert answer.found() == [] and [loader['batches'] for loader in answer.json['loaders']] == [[1, 1], None]
+
+
 def listed_keys():
     import nemo
     from nemo.doctor.config.keys import CLASSIC
@@ -136,11 +145,19 @@ def test_what_would_end_the_job_is_a_fault_and_a_wrong_call_is_not(corpus, tmp_p
         corpus.plain(4, num_workers=1, prefetch_factor=0),
         corpus.plain(4, on_bad_sample='ignore'),
         corpus.plain(4, drop_last=True),
+        corpus.plain(4, augmentor={'whitenoise': {'prob': 1}}),
     ]
     wrong = [['config', tmp_path / name] for name in ('gone.yaml', 'broken.yaml')]
     wrong += [call(tmp_path, *words, train_ds={}) for words in (['no.such=1'], ['--devices', 0])] + [call(tmp_path)]
     as_text = ([word for word in call(tmp_path, train_ds=data) if word != '--json'] for data in faults)
     answers = doctor(*as_text, *wrong)
-    assert [answer.status for answer in answers] == [1] * 5 + [2] * 5
-    words = 'model.train_ds.manifest_filepath=', r'gone\x1b.json', 'prefetch_factor=0', 'ignore', 'whole batch'
+    assert [answer.status for answer in answers] == [1] * 6 + [2] * 5
+    words = (
+        'model.train_ds.manifest_filepath=',
+        r'gone\x1b.json',
+        'prefetch_factor=0',
+        'ignore',
+        'whole batch',
+        'whitenoise',
+    )
     assert all(word in answer.out and '\x1b' not in answer.out for word, answer in zip(words, answers, strict=False))

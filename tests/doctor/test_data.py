@@ -58,7 +58,10 @@ def test_rows_that_would_stop_training_are_all_listed_as_plain_text(tmp_path):
     rows = [good, '{"audio_filepath": ', '', '[1]', {'text': 'do'}, stereo, good | {'audio_filepath': odd}]
     rows += [{'audio_filepath': 'pipe.wav'}, good | {'offset': '1,5'}, good | {'offset': [1]}, good]
     call = 'data', write(tmp_path / 'rows.json', rows)
-    text, listed, averaged = doctor(call, [*call, '--json'], [*call, '--json', '--channel-selector', 'average'])
+    text, listed, averaged, lhotse = doctor(
+        call, *([*call, '--json', *more] for more in ([], ['--channel-selector', 'average'], ['--lhotse']))
+    )
+    assert (listed.found()[3]['action'], lhotse.found()[3]['action']) == ('stops', 'used')
     assert lines_of(listed) == [2, 4, 5, 6, 7, 8, 9, 10] and lines_of(averaged) == [2, 4, 5, 7, 8, 9, 10]
     assert listed.found()[4]['audio_filepath'] == odd
     assert r'rows.json:7 ([bold]\x1b[2J\u202e\n\ud800.wav): the file is missing' in text.out
@@ -128,7 +131,9 @@ def test_damaged_shards_and_lhotses_names(tmp_path):
     rows = [json.loads(line) for line in manifest.read_text().splitlines()]
     segments = [rows[0] | {'audio_filepath': 'good0-sub1.wav', 'offset': 0.1, 'duration': 0.2}]
     segments += [rows[2] | {'_skipme': 1, 'text': 7}, rows[3] | {'shard_id': 0}, *rows[4:]]
-    (lhotse,) = doctor(['data', write(manifest.with_name('segments.json'), segments), '--lhotse', '--json'])
+    call = 'data', write(manifest.with_name('segments.json'), segments), '--lhotse', '--json'
+    lhotse, lenient = doctor(call, [*call, '--skip-missing-manifest-entries'])
+    assert lenient.found() == lhotse.found()[:1]
     assert [(fault['line'], fault['audio_filepath']) for fault in lhotse.found()] == [
         (3, 'good3.wav'),
         (None, 'good1.wav'),

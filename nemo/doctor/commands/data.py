@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--channel-selector', type=_channel, metavar='average|INDEX')
     add('--ctc-subsampling', type=_positive, default=1, metavar='FACTOR', help="for a model with a CTC loss")
     add('--lhotse', action='store_true', help="match rows and tar members as Lhotse does, and honour _skipme")
+    add('--skip-missing-manifest-entries', action='store_true', help="with --lhotse, allow members without a row")
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from nemo.doctor.shard_names import expanded, number_in
 
 _MOST_IDLE = 0.1
 # No model is built, and batches don't depend on the tokens.
-_WITHOUT_MODEL: Any = {'labels': ['a'], 'parser': 'base', 'normalize_transcripts': False, 'augmentor': None}
+_WITHOUT_MODEL: Any = {'labels': ['a'], 'parser': 'base', 'normalize_transcripts': False}
 
 
 def classic_plan(name: str, config: DictConfig, world_size: int) -> Plan:

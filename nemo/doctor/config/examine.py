@@ -35,6 +35,8 @@ def examine(recipe: DictConfig, devices: int | None, nodes: int | None, node_gib
         findings += unread_keys(name, keys | switches, OmegaConf.to_yaml(recipe))
         if config is not None and any(map(config.get, _SOURCES)):
             for part_name, part in separate_sets(name, config):
+                if 'sample_rate' not in part:  # which some models and scripts supply
+                    part.sample_rate = OmegaConf.select(recipe, 'model.sample_rate', default=16000)
                 loaders.append((plan := _plan(part_name, part, ranks, trainer), part))
                 findings += plan.findings
 

@@ -27,6 +27,8 @@ def lhotse_plan(name: str, config: DictConfig, world_size: int, trainer: Any) ->
     """Raises whatever building the loader would."""
     # Tokenising is left out, as no model is built. So is the setting that would start CUDA.
     own = DictConfig({**config, 'cuda_expandable_segments': False, 'use_multimodal_sampling': False})
+    if config.get('use_multimodal_sampling'):
+        own.batch_size = config.get('batch_size') or 1
     loader = get_lhotse_dataloader_from_config(own, 0, world_size, torch.utils.data.Dataset())
     chain = list(stages(sampler := sampler_of(loader)))
     tarred = [stage for stage in chain if isinstance(stage, LazyNeMoTarredIterator)]
@@ -64,7 +66,7 @@ def _count(plan: Plan, manifests: list[str], held: set[str], config: DictConfig,
     plan.batch_seconds = min(duration or inf, (size or inf) * longest) if size or duration else 0
     if not count:
         plan.findings.append(Finding(plan.name, "it has no utterance", "Check the manifest and the duration limits."))
-    elif config.get('bucket_batch_size') or not (size or duration):
+    elif config.get('bucket_batch_size') or config.get('use_multimodal_sampling') or not (size or duration):
         plan.remark = "Its batch sizes vary, so they are not counted."
     else:
         batches = ceil(max(count / (size or inf), seconds / (duration or inf)))

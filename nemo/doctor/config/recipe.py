@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from nemo.doctor.report import WrongCall
@@ -43,7 +44,8 @@ def load_recipe(path: str, overrides: list[str]) -> DictConfig:
             if file.suffix != '.yaml':  # which Hydra insists on
                 os.symlink(file, file := Path(folder, 'recipe.yaml'))
             with hydra.initialize_config_dir(str(file.parent), version_base='1.1'):
-                recipe = hydra.compose(file.name, overrides)
+                recipe = hydra.compose(file.name, overrides, return_hydra_config=True)
+        HydraConfig.instance().set_config(recipe)  # for ${hydra:...}
     except Exception as error:  # YAML's, OmegaConf's and Hydra's have no common base
         raise WrongCall(f"{path} can't be loaded with these overrides: {one_line(error)}") from None
     if not list(sections_of(recipe)):

@@ -26,7 +26,7 @@ _FIXES = {
     "channel_selector": "Set channel_selector in the recipe and --channel-selector here, or convert the file to mono.",
     "can't be read to the end": "Copy or build the shard again.",
     "not in ": "Build the shards again, or remove the row. For Lhotse's -sub rows, add --lhotse.",
-    "no row names this member": "Add its row, or set skip_missing_manifest_entries=true.",
+    "no row names this member": "Add its row, or set skip_missing_manifest_entries in the recipe and here.",
     "a pipe or a device": "Put the recording there, or remove the row.",
     "it has no rows": "Write the manifest again.",
     "it can't be read past": "Save the manifest again, as UTF-8 with one JSON object a line.",

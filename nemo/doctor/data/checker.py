@@ -29,7 +29,7 @@ from nemo.collections.common.parts.preprocessing.manifest_text import ManifestEr
 from nemo.collections.common.parts.preprocessing.stored_rows import parse_as_usual
 from nemo.core.utils.data_purpose import Purpose
 from nemo.doctor.data.headers import HeaderFeaturizer
-from nemo.doctor.data.results import SKIPPED, STOPS, Fault, Place, Results, TarredRow, sample_at
+from nemo.doctor.data.results import SKIPPED, STOPS, USED, Fault, Place, Results, TarredRow, sample_at
 from nemo.doctor.shard_names import number_in
 
 _TRAINING = Purpose('train', 'skip', frame_seconds=0.01)
@@ -48,6 +48,7 @@ class Settings:
     channel_selector: str | int | None
     ctc_subsampling: int
     lhotse: bool
+    skip_missing_manifest_entries: bool
     tokenizer: Any
 
 
@@ -106,7 +107,7 @@ class Checker:
             for member in members(url):
                 if self._settings.lhotse:
                     rows = rows_of(f'{number}/{member.name}')
-                    if not rows:
+                    if not rows and not self._settings.skip_missing_manifest_entries:
                         self.results.faults.append(Fault(url, None, member.name, STOPS, "no row names this member"))
                 else:
                     is_audio = member.info.isreg() and os.path.splitext(member.name)[1].lower() in _EXTENSIONS
@@ -172,7 +173,11 @@ class Checker:
         results, known = self.results, len(self.results.faults)
         options = {'offset': entry.offset or 0, 'duration': entry.duration}
         audio = guarded_audio(self, entry, source, channel_selector=self._settings.channel_selector, **options)
-        refuse_multichannel(audio)
+        if self._settings.lhotse and audio is not None and audio.ndim > 1:
+            cause = f"it has {audio.shape[1]} channels and no channel_selector, so a batch with no mono file will fail"
+            results.add_fault(sample_at(*entry.id, entry.audio_file), USED, cause)
+        else:
+            refuse_multichannel(audio)
         if len(results.faults) > known:
             return
         if audio is None:
