@@ -84,6 +84,8 @@ STOPS = {
 def test_stopped_run_resumes_on_the_other_side(tmp_path, writer, stop):
     writing, reading = ({}, on_stock()) if writer == "fork" else (on_stock(), {})
     first_job, step, settings = STOPS[stop]
+    if writer == "fork":  # stock takes one step too many after an epoch's end, from its own files too
+        settings = settings | {"max_steps": 8}
     run_ranks(1, first_job, tmp_path, **writing)
     ((first_step, last_step, names),) = run_ranks(1, train, tmp_path, **settings, **reading)
     assert (first_step, last_step) == (step, 8)

@@ -3,6 +3,7 @@
 
 """Keeps a run's ``.nemo`` file at the weights that it should hold. All ranks must call these functions."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +13,8 @@ import torch
 from lightning.pytorch import Trainer
 
 from nemo.core.utils.agreed_saves import failing_together, from_rank_zero
-from nemo.core.utils.checkpoint_data import read_data
+from nemo.core.utils.checkpoint_data import read_data, read_data_if_whole
+from nemo.core.utils.checkpoint_scores import saved_scores
 from nemo.core.utils.resumed_records import update_records
 from nemo.core.utils.whole_checkpoints import writes_plain_files
 from nemo.utils import logging
@@ -23,7 +25,7 @@ def export_new_best(callback: Any, trainer: Trainer, filepath: str) -> None:
     """Call when the model is saved as ``filepath``."""
     if _follows_best(callback) and filepath == callback.best_model_path:
         ema = callback._ema_callback(trainer)
-        with ema.save_ema_model(trainer) if ema else nullcontext():
+        with ema.save_ema_model(trainer) if ema and not ema.validate_original_weights else nullcontext():
             _export(callback, trainer)
         callback.previous_best_path = filepath
 
@@ -36,9 +38,8 @@ def export_earlier_best(callback: Any, trainer: Trainer) -> None:
         and best not in ('', callback.previous_best_path)
         and writes_plain_files(callback, trainer)
     ):
-        averaged = callback._ema_format_filepath(best)
-        use_averages = callback._ema_callback(trainer) and os.path.exists(averaged)
-        _export(callback, trainer, averaged if use_averages else best)
+        if not from_rank_zero(trainer, _has_outlived_the_best(callback, trainer)):
+            _export(callback, trainer, scored_file(callback, trainer))
         callback.previous_best_path = best
 
 
@@ -49,7 +50,29 @@ def export_finished_run(callback: Any, trainer: Trainer) -> None:
         return
     if hasattr(model, 'save_to') and from_rank_zero(trainer, _is_behind(callback, str(trainer.ckpt_path))):
         update_records(callback, trainer)
-        _export(callback, trainer, callback.best_model_path if callback.save_best_model else '')
+        if not callback.save_best_model:
+            _export(callback, trainer)
+        elif not from_rank_zero(trainer, _has_outlived_the_best(callback, trainer)):
+            _export(callback, trainer, scored_file(callback, trainer))
+
+
+def scored_file(callback: Any, trainer: Trainer) -> str:
+    """The best checkpoint or, if it was EMA's averages that were validated, the file with those."""
+    best, ema = callback.best_model_path, callback._ema_callback(trainer)
+    if ema is None or ema.validate_original_weights:
+        return str(best)
+    averaged = callback._ema_format_filepath(best)
+    return str(from_rank_zero(trainer, averaged if os.path.isfile(averaged) else best))
+
+
+def _has_outlived_the_best(callback: Any, trainer: Trainer) -> bool:
+    """If the best checkpoint has been deleted, the ``.nemo`` file may be the only copy of its weights."""
+    if not trainer.ckpt_path or not os.path.exists(callback._format_nemo_checkpoint_name()):
+        return False
+    sign = 1 if callback.mode == 'min' else -1
+    listed = saved_scores(callback, read_data_if_whole(trainer.ckpt_path)).values()
+    left = min((sign * float(score) for score in callback.best_k_models.values()), default=math.inf)
+    return any(sign * float(score) < left for score in listed)
 
 
 def _follows_best(callback: Any) -> bool:

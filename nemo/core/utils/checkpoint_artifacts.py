@@ -5,6 +5,7 @@
 
 After ``restore_from`` the config names them as members of a .nemo file, ``nemo:<random hex>_tokenizer.model``, without
 saying which one. The name is unique and survives ``save_to``, so any .nemo file with such a member has the right file.
+A tokenizer that was named by its folder is in any .nemo file whose config names that folder.
 """
 
 import os
@@ -14,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,20 +57,21 @@ class ArtifactSearch:
                 return str(path)
         return None
 
-    def unpack(self, name: str) -> bool:
-        """Unpacks the member of that name, if a .nemo file has it. All members come from one, as ``save_to`` needs."""
-        for archive in self._archives(name):
+    def unpack(self, key: str, src: str) -> str | None:
+        """Unpacks the file and gives its name, if a .nemo file has it. All come from one, as ``save_to`` needs."""
+        for archive in self._archives():
             try:
-                members = SaveRestoreConnector._filtered_tar_info(str(archive), lambda path: Path(path).name == name)
+                name = _name(src) if _UNIQUE_PREFIX.match(_name(src)) else _saved_as(archive, key, src)
+                members = SaveRestoreConnector._filtered_tar_info(str(archive), partial(_is_named, name))
             except (tarfile.TarError, OSError, EOFError) as error:
-                logging.warning(f"Can't look for {name} in {archive}: {error}")
+                logging.warning(f"Can't look for {src} in {archive}: {error}")
                 continue
             if members:
                 logging.info(f"Taking {name} from {archive}.")
                 SaveRestoreConnector._unpack_nemo_file(str(archive), self.scratch, members)
                 self._archive = archive
-                return True
-        return False
+                return name
+        return None
 
     def record_in(self, model: Any) -> None:
         """Notes where the files are, for ``save_to`` and ``save_tokenizers``."""
@@ -90,12 +93,12 @@ class ArtifactSearch:
             f"{_UNIQUE_PREFIX.sub('', _name(src))}. A restored model's save_tokenizers() writes such a folder."
         )
 
-    def _archives(self, name: str) -> list[Path]:
+    def _archives(self) -> list[Path]:
         if self._archive is not None:
             return [self._archive]
         if self._source is not None:
             return [self._source] if self._source.is_file() else []
-        if _UNIQUE_PREFIX.match(name) and isinstance(self.checkpoint, str | os.PathLike):
+        if isinstance(self.checkpoint, str | os.PathLike):
             return sorted(Path(self.checkpoint).absolute().parent.glob('*.nemo'))
         return []
 
@@ -129,10 +132,10 @@ def located_artifact(key: str, src: str, required: bool) -> Iterator[str]:
         yield path
     elif os.path.exists(src) or os.path.exists(_name(src)):  # the connector also looks in the working directory
         yield src if os.path.exists(src) else _name(src)
-    elif search.unpack(_name(src)):
+    elif name := search.unpack(key, src):
         state.nemo_file_folder = search.scratch
         try:
-            yield src
+            yield _IN_ARCHIVE + name
         finally:
             state.nemo_file_folder = None
     elif required:
@@ -143,3 +146,22 @@ def located_artifact(key: str, src: str, required: bool) -> Iterator[str]:
 
 def _name(src: str) -> str:
     return os.path.basename(str(src).removeprefix(_IN_ARCHIVE))
+
+
+def _is_named(name: str, path: str) -> bool:
+    return Path(path).name == name
+
+
+def _saved_as(archive: Path, key: str, src: str) -> str:
+    """The member that holds a file of a tokenizer's folder, or else the file's own name."""
+    with tarfile.open(archive) as tar:
+        member = next((one for one in tar if _is_named('model_config.yaml', one.name)), None)
+        file = member and tar.extractfile(member)
+        config = OmegaConf.create(file.read().decode() if file else {})
+    folder, saved = (
+        OmegaConf.select(config, path, throw_on_resolution_failure=False)
+        for path in (f"{key.rpartition('.')[0]}.dir", key)
+    )
+    parts = Path(folder).parts if isinstance(folder, str) else ()
+    is_same_folder = parts and Path(src).parent.parts[-len(parts) :] == parts
+    return _name(saved if is_same_folder and str(saved).startswith(_IN_ARCHIVE) else src)

@@ -26,6 +26,7 @@ class ResumedEpoch(_TrainingEpochLoop):
 
     _in_epoch = _in_step = _validated = False  # where the checkpoint was written
     _skips_validation = _is_resumed = _stopped_early = False
+    has_no_training_metrics = False  # between resuming and the first batch: no checkpoint holds them
     _made_lenient: tuple[EarlyStopping, ...] = ()
 
     def on_save_checkpoint(self) -> dict[str, Any]:
@@ -72,13 +73,16 @@ class ResumedEpoch(_TrainingEpochLoop):
             return
         validation = self.val_loop.batch_progress.current
         validated = self._validated and 0 < validation.completed == validation.ready
+        self.has_no_training_metrics = True
         self.restarting = False  # for the validation loop too, which then starts at its first batch
         if self._in_step:
             self._skips_validation = validated and not self.validates_again and not self._epoch_end_needs_metrics()
+            self._be_lenient(self.trainer.early_stopping_callbacks)
             try:
                 self.on_advance_end(data_fetcher)
             finally:
                 self._skips_validation = False
+                self._restore_strictness()
 
     def run(self, data_fetcher: _DataFetcher) -> None:
         """Runs the epoch, and prepares its end."""
@@ -90,15 +94,13 @@ class ResumedEpoch(_TrainingEpochLoop):
         # Or the fit loop would step per-epoch schedulers a second time, in place of those that follow a metric.
         self.trainer.fit_loop._restarting = False
         if self._is_resumed:
-            metrics = self.trainer.callback_metrics
-            self._made_lenient = tuple(one for one in self._stoppers() if one.strict and one.monitor not in metrics)
-            for stopper in self._made_lenient:
-                stopper.strict = False  # no checkpoint holds the metrics of training
+            self._be_lenient(self._stoppers())
 
     def advance(self, data_fetcher: _DataFetcher) -> None:
         """Clears the validation's progress, so that a checkpoint shows whether its own step has been validated."""
         self.val_loop.batch_progress.reset_on_run()
         super().advance(data_fetcher)
+        self.has_no_training_metrics = False
 
     def teardown(self) -> None:
         """Leaves the callbacks as they were."""
@@ -130,10 +132,26 @@ class ResumedEpoch(_TrainingEpochLoop):
     def _stoppers(self) -> list[EarlyStopping]:
         return [one for one in self.trainer.early_stopping_callbacks if one._check_on_train_epoch_end]
 
+    def _be_lenient(self, stoppers: list[EarlyStopping]) -> None:
+        metrics = self.trainer.callback_metrics
+        self._made_lenient = tuple(one for one in stoppers if one.strict and one.monitor not in metrics)
+        for stopper in self._made_lenient:
+            stopper.strict = False
+
     def _restore_strictness(self) -> None:
         for stopper in self._made_lenient:
             stopper.strict = True
         self._made_lenient = ()
+
+
+def lost_in_resuming(trainer: Trainer, monitor: str | None, metrics: dict[str, Any]) -> bool:
+    """Whether a metric is missing only because the resumed job hasn't trained yet. Warns if so."""
+    if monitor is None or monitor in metrics:
+        return False
+    is_lost = bool(getattr(trainer.fit_loop.epoch_loop, 'has_no_training_metrics', False))
+    if is_lost:
+        logging.warning(f"The resumed job has no {monitor} yet, so step {trainer.global_step} can't enter the top k.")
+    return is_lost
 
 
 def install_resumed_epoch(trainer: Trainer) -> None:

@@ -7,6 +7,7 @@ A save writes the top-k checkpoint, removes the worst, and only then writes the 
 the records would miss the best checkpoint, and a worse one would take its place.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def _update(callback: Any, trainer: Trainer, resumed: Path) -> list[str]:
             continue
         checkpoint = read_data_if_whole(path)
         score = own_score(callback, path, checkpoint)
-        if score is not None and (Path(path).name in listed or checkpoint['global_step'] > step):
+        if score is not None and _is_of_this_run(callback, Path(path), checkpoint, resumed.name, listed):
             scores[path] = score
             if checkpoint['global_step'] == step:
                 callback._last_global_step_saved = step  # or validating again would save a twin
@@ -54,3 +55,11 @@ def _update(callback: Any, trainer: Trainer, resumed: Path) -> list[str]:
         callback.best_k_models = {path: score for path, score in scores.items() if path not in surplus}
         callback._remove_invalid_entries_from_topk()  # which also finds the best and the worst
     return surplus
+
+
+def _is_of_this_run(callback: Any, path: Path, checkpoint: Any, resumed: str, listed: dict[str, Any]) -> bool:
+    """Whatever joins the top k is deleted in time. A copy in a subfolder must not be, nor another run's file."""
+    state = checkpoint['callbacks'][callback.state_key]
+    places = {os.path.relpath(saved, state['dirpath']) for saved in state['best_k_models']}
+    follows_resumed = os.path.basename(state['last_model_path']) == resumed
+    return os.path.relpath(path, callback.dirpath) in places and (path.name in listed or follows_resumed)

@@ -64,11 +64,13 @@ def held_with_ema():
     run_job(stop_at=3, **settings)
     first = step_in_nemo()
     os.remove(FOLDER / 'default.nemo')
-    return first, start_job(**settings).lightning_module.steps.item(), step_in_nemo()
+    resumed = start_job(**settings).lightning_module.steps.item(), step_in_nemo()
+    run_job(max_steps=4, **settings)
+    return first, *resumed, step_in_nemo()
 
 
 def test_file_holds_the_averages_that_were_scored():
-    assert run_ranks(1, held_with_ema) == [(1.25, 3, 1.25)]
+    assert run_ranks(1, held_with_ema) == [(1.25, 3, 1.25, 1.25)]
 
 
 def finish_after_a_kill_in_the_final_export(best):
@@ -85,3 +87,17 @@ def finish_after_a_kill_in_the_final_export(best):
 @pytest.mark.parametrize('best, step', [(True, 2), (False, 3)])
 def test_finished_run_gets_its_file_once(best, step):
     assert run_ranks(1, finish_after_a_kill_in_the_final_export, best) == [(step, True)]
+
+
+def submit_again_after_pruning():
+    settings = EACH_STEP | {'saving': {'save_best_model': True}, 'max_steps': 3}
+    run_job(**settings)
+    for path in FOLDER.glob('*.ckpt'):
+        path.touch() if 'last' in path.name else path.unlink()
+    os.utime(FOLDER / 'default.nemo', (0, 0))
+    run_job(**settings)
+    return step_in_nemo()
+
+
+def test_only_copy_of_the_best_weights_is_kept():
+    assert run_ranks(1, submit_again_after_pruning) == [2]

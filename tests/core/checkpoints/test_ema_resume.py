@@ -56,3 +56,12 @@ def test_other_objects_in_the_file_are_not_built():
 def test_damaged_file_is_named():
     with pytest.raises(AssertionError, match=r'last-EMA\.ckpt is not a whole checkpoint'):
         run_ranks(1, resume_from_a_changed_file, True)
+
+
+def resume_and_stop_between_validations():
+    run_job(stop_at=2, manager=EMA, **SETTINGS)
+    return run_job(manager=EMA, max_steps=3, **SETTINGS).last_step
+
+
+def test_resumed_job_saves_at_its_end():
+    assert run_ranks(1, resume_and_stop_between_validations) == [3]

@@ -141,3 +141,21 @@ def resume_with_a_stopper_on_training():
 
 def test_finished_epoch_needs_no_training_metric():
     assert run_ranks(1, resume_with_a_stopper_on_training) == [(6, True)]
+
+
+def resume_where_a_validation_is_due(at_epoch_end):
+    from lightning.pytorch.callbacks import EarlyStopping
+
+    def expire(trainer):
+        if trainer.global_step == 3:
+            next(one for one in trainer.callbacks if hasattr(one, '_duration'))._duration = 0
+
+    settings = {'batches': 4, 'saving': {'monitor': 'own_rank', 'save_on_train_epoch_end': at_epoch_end}}
+    run_job(callbacks=[hooks(on_train_batch_start=expire)], manager={'max_time_per_run': '01:00:00:00'}, **settings)
+    job = run_job(callbacks=[EarlyStopping('own_rank', patience=9, check_on_train_epoch_end=at_epoch_end)], **settings)
+    return job.first_step, job.last_step
+
+
+@pytest.mark.parametrize('at_epoch_end', [False, True])
+def test_job_that_monitors_a_training_metric_resumes(at_epoch_end):
+    assert run_ranks(1, resume_where_a_validation_is_due, at_epoch_end) == [(4, 12)]

@@ -143,3 +143,22 @@ def resume_in_a_moved_folder():
 
 def test_moved_folder_keeps_its_best_and_one_last_checkpoint():
     assert run_ranks(1, resume_in_a_moved_folder) == [['step=3.ckpt', 'step=5-last.ckpt']]
+
+
+def resume_beside_other_files():
+    scores, manager = {2: 5, 4: 4, 6: 3, 8: 2, 10: 1}, {'resume_if_exists': False}
+    run_job(stop_at=4, scores=scores, max_epochs=5, saving={'save_top_k': 2}, manager=manager)
+    own = {*FOLDER.iterdir()}
+    [last] = FOLDER.glob('*last.ckpt')
+    shutil.copytree(FOLDER, 'copy', ignore=shutil.ignore_patterns('*last.ckpt'))
+    shutil.move('copy', FOLDER / 'keep')
+    theirs = {'dirpath': os.path.abspath(FOLDER), 'filename': 'other-{score}-{epoch}', 'save_top_k': 2}
+    run_job('other', {6: 8, 8: 7}, max_epochs=4, saving=theirs, manager=manager)
+    others = {*FOLDER.rglob('*.ckpt')} - own
+    manager['resume_from_checkpoint'] = os.path.abspath(last)
+    job = run_job(scores=scores, max_epochs=5, saving={'save_top_k': 2}, manager=manager)
+    return len(others), [path for path in others if not path.exists()], sorted(job.top_k.values())
+
+
+def test_copies_and_other_runs_files_are_not_deleted():
+    assert run_ranks(1, resume_beside_other_files) == [(5, [], [1, 2])]

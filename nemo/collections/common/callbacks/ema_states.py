@@ -14,13 +14,14 @@ def with_averages(optimizer_states: list[Any], ema_path: str) -> list[dict[str, 
     """The states for ``EMAOptimizer``, given those of the pair's first file.
 
     Both files hold the wrapped optimizers' states, which may contain any class. So those are taken from the file that
-    Lightning has loaded, and only tensors and numbers from this one.
+    Lightning has loaded, and only tensors and numbers from this one. The averages were saved as parameters,
+    which could not be swapped in place.
     """
     saved = read_data(ema_path).get('optimizer_states', [])
     if len(saved) != len(optimizer_states) or not all(map(_has_averages, saved)):
         raise ValueError(f"{ema_path} doesn't hold the averages for its checkpoint. Resume from another pair.")
     return [
-        averages | {'opt': own['opt'] if 'ema' in own else own}
+        averages | {'opt': own['opt'] if 'ema' in own else own, 'ema': [one.detach() for one in averages['ema']]}
         for own, averages in zip(optimizer_states, saved, strict=True)
     ]
 

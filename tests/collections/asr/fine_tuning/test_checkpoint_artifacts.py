@@ -68,7 +68,7 @@ def load_after_a_move(kind):
     model = build(kind, tokenizer={'dir': letter_tokenizer('first')})
     checkpoint = checkpoint_of(model, kind)
     assert_loads(model, checkpoint)
-    model.save_to('unrelated.nemo')
+    build(kind, tokenizer={'dir': letter_tokenizer('other')}).save_to('unrelated.nemo')
     shutil.move('first', 'second')
     for source, message in (None, 'first/tokenizer.model'), ('unrelated.nemo', 'unrelated'), ('absent', 'absent'):
         with pytest.raises(FileNotFoundError, match=message):
@@ -78,3 +78,18 @@ def load_after_a_move(kind):
 
 def test_moved_tokenizer_folder_can_be_supplied():
     check_each(load_after_a_move, ['ctc'])
+
+
+def load_after_a_new_vocabulary(kind):
+    model = restored(kind)
+    model.change_vocabulary(letter_tokenizer('new'), 'bpe')
+    checkpoint = checkpoint_of(model, kind)
+    model.save_to(f'{kind}/tuned.nemo')
+    shutil.rmtree('new')
+    assert_loads(model, checkpoint)
+    with pytest.raises(FileNotFoundError, match=r'new/tokenizer\.model'):
+        type(model).load_from_checkpoint(checkpoint, artifacts_from=f'{kind}.nemo')
+
+
+def test_new_vocabulary_is_taken_from_the_runs_own_file():
+    check_each(load_after_a_new_vocabulary, ['ctc'])

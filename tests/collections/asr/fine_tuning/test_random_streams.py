@@ -14,7 +14,7 @@ pytestmark = pytest.mark.integration
 def draw_after_transcribing(kind, file):
     import torch
 
-    model = build(kind)
+    model = build(kind, validation_ds={'defer_setup': True})
 
     def draws(audio):
         for seed in random.seed, np.random.seed, torch.manual_seed:
