@@ -60,7 +60,7 @@ def print_growth(name: str, layout: str, workers: dict[int, int]) -> float:
     return growth
 
 
-def measure(folder: Path, sizes: list[int], layouts: list[str], plot: Path | None) -> bool:
+def measure(folder: Path, sizes: list[int], layouts: list[str], plot: Path | None, most_on_stock: int) -> bool:
     tokenizer, warm_up = write_tokenizer(folder / "tokenizer"), Corpus(folder / "warm-up", 10_000)
     print(f"{RANKS} ranks with {WORKERS} workers each. A worker reads 1/{READERS} of the lines. Stock → fork.\n")
     print("| Layout | Lines | Load, CPU s | Held, B a line | Held / limit | Peak / limit | With workers, GB |")
@@ -73,7 +73,7 @@ def measure(folder: Path, sizes: list[int], layouts: list[str], plot: Path | Non
             is_plotted = plot is not None and (layout, lines) == ("plain", PLOTTED_LINES)
             arguments = tokenizer, warm_up.config(layout), data, lines, spawn, is_plotted
             # Stock's BPE data sets don't pickle, so it can't spawn.
-            stock = on_ranks(*arguments, **on_stock()) if lines <= MOST_LINES_ON_STOCK and not spawn else None
+            stock = on_ranks(*arguments, **on_stock()) if lines <= most_on_stock and not spawn else None
             fork = on_ranks(*arguments)
             met &= print_row(layout, lines, manifest_bytes(data), stock, fork)
             workers["fork", layout][lines] = fork.worker
@@ -96,13 +96,15 @@ def main() -> int:
     parser.add_argument("--lines", type=int, nargs="+", default=[SMALLEST, 1_000_000, 12_000_000])
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS)
     parser.add_argument("--plot", type=Path, help=f"where to draw a whole epoch of {PLOTTED_LINES:,} plain lines")
+    parser.add_argument("--most-on-stock", type=int, default=MOST_LINES_ON_STOCK, help="the most lines to give stock")
     options = parser.parse_args()
     if any(lines <= 0 or lines % SMALLEST for lines in options.lines):
         parser.error(f"--lines takes multiples of {SMALLEST}")
     if options.plot and (PLOTTED_LINES not in options.lines or "plain" not in options.layouts):
         parser.error(f"--plot needs the plain layout and {PLOTTED_LINES} among the --lines")
     with tempfile.TemporaryDirectory() as folder:
-        return 0 if measure(Path(folder), sorted(set(options.lines)), options.layouts, options.plot) else 1
+        sizes = sorted(set(options.lines))
+        return 0 if measure(Path(folder), sizes, options.layouts, options.plot, options.most_on_stock) else 1
 
 
 if __name__ == "__main__":

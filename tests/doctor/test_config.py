@@ -158,6 +158,6 @@ def test_what_would_end_the_job_is_a_fault_and_a_wrong_call_is_not(corpus, tmp_p
         'prefetch_factor=0',
         'ignore',
         'whole batch',
-        'whitenoise',
+        'perturbation',
     )
     assert all(word in answer.out and '\x1b' not in answer.out for word, answer in zip(words, answers, strict=False))
