@@ -8,7 +8,7 @@ FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
 .PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
-.PHONY: benchmark-doctor
+.PHONY: benchmark-doctor benchmark-stalls
 .PHONY: test test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
@@ -48,6 +48,9 @@ benchmark-workers: install
 
 benchmark-doctor: install
 	$(BIN)/python scripts/benchmark_doctor.py
+
+benchmark-stalls: install
+	$(BIN)/python scripts/benchmark_stalls.py
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)

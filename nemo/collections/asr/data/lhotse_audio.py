@@ -7,7 +7,9 @@ Lhotse pads a cut by mixing it with silence, then copies the mixes into a batch,
 """
 
 import io
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import lhotse.dataset
@@ -20,6 +22,8 @@ from nemo.collections.asr.data.padded_audio import padded_audio
 from nemo.collections.common.data.lhotse.row_audio import RowSource
 
 _PCM16_STEP = np.float32(2**-15)
+# Each cut is read as this yields it. A caller may set it to follow the reading.
+in_reading_order: ContextVar[Callable[[list[Any]], Iterable[Any]]] = ContextVar('in_reading_order', default=iter)
 
 
 class AudioSamples(lhotse.dataset.AudioSamples):  # type: ignore[misc]
@@ -44,7 +48,7 @@ class AudioSamples(lhotse.dataset.AudioSamples):  # type: ignore[misc]
 
 def _batch(cuts: list[Any], lengths: list[int]) -> torch.Tensor | None:
     try:
-        signals = [torch.from_numpy(_samples(cut)).squeeze(0) for cut in cuts]
+        signals = [torch.from_numpy(_samples(cut)).squeeze(0) for cut in in_reading_order.get()(cuts)]
     except MemoryError:
         raise
     except Exception:  # Lhotse meets it again, and decides whether to drop the cut or to raise

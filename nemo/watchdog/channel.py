@@ -1,0 +1,44 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""Messages between a rank and its monitor, and between monitors: a JSON object on each line."""
+
+import json
+import socket
+from contextlib import suppress
+from typing import Any
+
+Message = dict[str, Any]
+_LONGEST = 2**22
+
+
+class Channel:
+    """Never raises: the other side may die at any time, and ``receive`` then says so."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection, self._unread = connection, b''
+
+    def fileno(self) -> int:
+        """For a selector."""
+        return self.connection.fileno()
+
+    def send(self, message: Message) -> None:
+        """Gives up on a side that has stopped reading, if the socket has a timeout."""
+        try:
+            self.connection.sendall(json.dumps(message).encode() + b'\n', socket.MSG_NOSIGNAL)
+        except TimeoutError:
+            with suppress(OSError):
+                self.connection.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            pass  # what the other side sent before it closed is still to be read
+
+    def receive(self) -> list[Message] | None:
+        """The messages that one read completes. None if the other side has closed, or sends something else."""
+        try:
+            data = self.connection.recv(2**16)
+            *lines, self._unread = (self._unread + data).split(b'\n')
+            messages = [json.loads(line) for line in lines]
+        except (OSError, ValueError, RecursionError):
+            return None
+        is_sound = all(isinstance(message, dict) and 'kind' in message for message in messages)
+        return messages if data and is_sound and len(self._unread) < _LONGEST else None
