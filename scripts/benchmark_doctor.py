@@ -27,7 +27,7 @@ class Usage(NamedTuple):
 
 
 def doctor(*arguments: object) -> Usage:
-    start, command = time.monotonic(), [Path(sys.executable).with_name("nemo-doctor"), *map(str, arguments)]
+    start, command = time.monotonic(), [str(Path(sys.executable).with_name("nemo-doctor")), *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

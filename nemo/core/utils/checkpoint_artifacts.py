@@ -157,7 +157,7 @@ def _saved_as(archive: Path, key: str, src: str) -> str:
     with tarfile.open(archive) as tar:
         member = next((one for one in tar if _is_named('model_config.yaml', one.name)), None)
         file = member and tar.extractfile(member)
-        config = OmegaConf.create(file.read().decode() if file else {})
+        config = OmegaConf.create(file.read().decode() if file else '')
     folder, saved = (
         OmegaConf.select(config, path, throw_on_resolution_failure=False)
         for path in (f"{key.rpartition('.')[0]}.dir", key)
