@@ -38,6 +38,7 @@ def hook_seconds(trainer: Any, batch: Any) -> float:
     """A step's hooks through Lightning's dispatch, with the watchdog as the only callback and with none."""
     from lightning.pytorch.trainer.call import _call_callback_hooks as call
 
+    from nemo.watchdog.callback import Watchdog
     from nemo.watchdog.read_notes import note_batch_in_use
 
     def step() -> None:
@@ -48,7 +49,7 @@ def hook_seconds(trainer: Any, batch: Any) -> float:
         call(trainer, "on_train_batch_end", None, batch, 0)
 
     callbacks, seconds = trainer.callbacks, []
-    for trainer.callbacks in (callbacks[:1], []):
+    for trainer.callbacks in ([callback for callback in callbacks if isinstance(callback, Watchdog)], []):
         seconds.append(seconds_of(step))
     trainer.callbacks = callbacks
     return seconds[0] - seconds[1] + seconds_of(lambda: note_batch_in_use(batch))
