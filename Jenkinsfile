@@ -3,14 +3,14 @@ pipeline {
     agent { label 'linux' }
 
     options {
-        timeout(time: 2, unit: 'HOURS')
+        timeout(time: 4, unit: 'HOURS')
         disableConcurrentBuilds()
     }
 
     triggers { cron('H 2 * * *') }
 
     parameters {
-        booleanParam(name: 'VERIFY', defaultValue: false, description: 'Verify each patch alone, as the nightly run does')
+        booleanParam(name: 'VERIFY', defaultValue: false, description: 'Run the slow tests and verify each patch, as the nightly run does')
         booleanParam(name: 'GPU', defaultValue: false, description: 'Run the gpu tests on an agent labelled gpu')
     }
 
@@ -25,14 +25,14 @@ pipeline {
         stage('Reproduce on stock') {
             steps { sh 'make reproduce' }
         }
-        stage('Verify each patch') {
+        stage('Slow tests, and each patch alone') {
             when {
                 anyOf {
                     triggeredBy 'TimerTrigger'
                     expression { params.VERIFY }
                 }
             }
-            steps { sh 'make verify' }
+            steps { sh 'make test-all verify' }
         }
         stage('GPU') {
             when {

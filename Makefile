@@ -4,12 +4,14 @@ VENV ?= .venv
 JOBS ?= 2
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lock.txt
+# Some images set this, and then each of the tests' many processes compiles NeMo again.
+unexport PYTHONDONTWRITEBYTECODE
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
 .PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
 .PHONY: benchmark-doctor benchmark-stalls
-.PHONY: test test-gpu lint format typecheck reproduce verify lock
+.PHONY: test test-all test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork
@@ -53,6 +55,9 @@ benchmark-stalls: install
 	$(BIN)/python scripts/benchmark_stalls.py
 
 test: install
+	$(BIN)/python -m pytest -n $(JOBS) --without-slow $(ARGS)
+
+test-all: install
 	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 
 test-gpu: install

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,19 @@ ROOT = Path(__file__).resolve().parents[1]
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-slow", action="store_true", help="leave out the tests that tests/slow.txt names")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A list and not a marker, since exported tests may carry only upstream's markers."""
+    if config.getoption("--without-slow"):
+        lines = (ROOT / "tests/slow.txt").read_text().splitlines()
+        slow = re.compile("|".join(line for line in lines if line and not line.startswith("#")))
+        config.hook.pytest_deselected(items=[item for item in items if slow.search(item.nodeid)])
+        items[:] = [item for item in items if not slow.search(item.nodeid)]
 
 
 def pytest_sessionstart(session):

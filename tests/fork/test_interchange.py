@@ -57,7 +57,7 @@ def train(folder, ema=False, **settings):
     """The steps at which the job starts and ends, and the files that it leaves."""
     # Stock can't read an EMA file, its own included, without this.
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = str(int(ema and "stock-" in sys.modules["nemo"].__file__))
-    manager = {"ema": {"enable": ema}, "max_time_per_run": settings.pop("max_time_per_run", None)}
+    manager = {"ema": {"enable": ema, "decay": 0}, "max_time_per_run": settings.pop("max_time_per_run", None)}
     saving = {"save_top_k": 1, "always_save_nemo": True, "save_best_model": True}
     job = run_job(folder, {2: 2, 4: 1}, batches=4, val_check_interval=2, saving=saving, manager=manager, **settings)
     return job.first_step, job.last_step, files(folder)

@@ -54,7 +54,8 @@ def test_every_kind_of_data_set_works_in_a_forkserver_worker(corpus):
         'frame': ('frame', corpus.frames(8)),
         'sortformer': ('sortformer', corpus.speakers(8)),
     }
-    assert run_ranks(1, same_as_under_fork, 'forkserver', cases) == [dict.fromkeys(cases, (True, 2))]
+    # When the collector takes a loader with persistent workers, torch waits 5 s for them.
+    assert run_ranks(1, same_as_under_fork, 'forkserver', cases, patience=15) == [dict.fromkeys(cases, (True, 2))]
 
 
 def copy_changes_audio(name, options, path):
