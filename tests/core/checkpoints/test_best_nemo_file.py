@@ -33,7 +33,7 @@ def held_before_each_step(stops, own_io=False, **saving):
 
 
 CASES = {
-    'resumed': {'stops': [3, 7]},
+    'resumed': {'stops': [2, 7]},
     'no last': {'stops': [7], 'save_last': False},
     'one name': {'stops': [3, 7], 'filename': 'best', 'save_top_k': 1},
     'own IO': {'stops': [3, 7], 'own_io': True},
