@@ -17,13 +17,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--without-slow", action="store_true", help="leave out the tests that tests/slow.txt names")
+    parser.addoption("--without-slow", action="store_true", help="leave out the tests that tests/fork/slow.txt names")
 
 
 def pytest_collection_modifyitems(config, items):
     """A list and not a marker, since exported tests may carry only upstream's markers."""
     if config.getoption("--without-slow"):
-        lines = (ROOT / "tests/slow.txt").read_text().splitlines()
+        lines = (ROOT / "tests/fork/slow.txt").read_text().splitlines()
         slow = re.compile("|".join(line for line in lines if line and not line.startswith("#")))
         config.hook.pytest_deselected(items=[item for item in items if slow.search(item.nodeid)])
         items[:] = [item for item in items if not slow.search(item.nodeid)]
