@@ -37,7 +37,7 @@ def test_findings_are_those_of_training(tmp_path):
     rows = [row for row, _ in faulty_rows(tmp_path).values()]
     rows += [clip(tmp_path / 'early.wav', 1) | {'duration': 3}, *good_clips(tmp_path, 4)]
     rows += [clip(tmp_path / 'unmeasured.wav', 1) | {'duration': None}]
-    sets = [data_set(loader, tmp_path, rows, shards=2) for loader in ('plain', 'tarred')]
+    sets = [data_set(loader, tmp_path, rows, shards=2, on_bad_sample='skip') for loader in ('plain', 'tarred')]
     (runs,) = run_ranks(1, run_each, sets)
     for data, run in zip(sets, runs, strict=True):
         call = 'data', data['manifest_filepath'], '--json'
