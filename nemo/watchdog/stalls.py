@@ -26,7 +26,7 @@ _AWAKE_SECONDS = 3
 
 
 def stall_duties(timeout: Any, action: Any, is_watched: bool) -> list[Duty]:
-    """For exp_manager's ``stall_timeout`` and ``stall_action``.
+    """For exp_manager's ``stall_timeout`` and ``stall_action``. Turns on the flight recorder, which reports read.
 
     Raises:
         ValueError: If one has a bad value.
@@ -37,6 +37,10 @@ def stall_duties(timeout: Any, action: Any, is_watched: bool) -> list[Duty]:
         raise ValueError(f"exp_manager.stall_action is {action!r}. Set it to {' or '.join(_ACTIONS)}.")
     if action == 'abort' and (timeout is None or not is_watched or sys.platform != 'linux'):
         raise ValueError("exp_manager.stall_action=abort needs a stall_timeout, create_watchdog=true and Linux.")
+    if timeout is not None and is_watched:
+        from nemo.watchdog.flight_recorder import record_collectives  # a monitor may not import torch
+
+        record_collectives()
     return [] if timeout is None else [ReportStalls(timeout, action == 'abort')]
 
 

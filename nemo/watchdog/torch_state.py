@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from nemo.watchdog.channel import Message
+from nemo.watchdog.flight_recorder import size_variable
 from nemo.watchdog.rendezvous import is_in_a_group
 
 
@@ -40,7 +41,7 @@ def _collectives(trace_path: str) -> Message:
     recorder = '_dump_nccl_trace' if 'nccl' in torch.distributed.get_backend() else '_dump_fr_trace'
     entries = json.loads(getattr(c10d, f'{recorder}_json')()).get('entries')
     if not entries:
-        return {'fault': "the flight recorder is empty; TORCH_FR_BUFFER_SIZE sets its size"}
+        return {'fault': f"the flight recorder is empty; {size_variable()} sets its size"}
     # On its own thread, since the log's file system may be what has stalled.
     trace = getattr(c10d, recorder)()
     threading.Thread(target=Path(trace_path).write_bytes, args=[trace], daemon=True).start()

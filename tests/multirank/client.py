@@ -15,15 +15,16 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tests.multirank.devices import Device, current_device
+
 Result = TypeVar('Result')
 
 _SERVER_ENVIRONMENT = {
-    # Forking is safe only while no thread pool and no CUDA context exists.
+    # Forking is safe only while no thread pool exists.
     'OMP_NUM_THREADS': '1',
     'MKL_NUM_THREADS': '1',
     'OPENBLAS_NUM_THREADS': '1',
     'NUMBA_NUM_THREADS': '1',
-    'CUDA_VISIBLE_DEVICES': '',
     'GLOO_SOCKET_IFNAME': 'lo',
     'HF_HUB_OFFLINE': '1',
     'HF_HUB_DISABLE_TELEMETRY': '1',
@@ -54,13 +55,16 @@ class Job:
     folder: Path
     patience: float
     timeout: float
+    device: Device
 
 
 class _Server:
-    def __init__(self, preload: bytes) -> None:
+    def __init__(self, setup: bytes, sees_gpus: bool) -> None:
         self.connection, theirs = Pipe()
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)}
         environment.update(_SERVER_ENVIRONMENT, PYTHONPATH=os.pathsep.join(sys.path))
+        if not sees_gpus:
+            environment['CUDA_VISIBLE_DEVICES'] = ''
         # Started from its own folder, so that only PYTHONPATH decides which NeMo it imports. Its own session keeps
         # it alive through a signal to the test's process group: it then sees the pipe close, and ends the ranks.
         self.process = subprocess.Popen(
@@ -72,14 +76,14 @@ class _Server:
             start_new_session=True,
         )
         theirs.close()
-        self.connection.send_bytes(preload)
+        self.connection.send_bytes(setup)
 
     def stop(self) -> None:
         self.connection.close()
         self.process.wait()
 
 
-# By pickled preload, the most recently used last. Each holds its own copy of NeMo, so only a few are kept.
+# By pickled setup, the most recently used last. Each holds its own copy of NeMo, so only a few are kept.
 _servers: dict[bytes, _Server] = {}
 _MOST_SERVERS = 3
 
@@ -90,9 +94,9 @@ def _stop_servers(keep: int = 0) -> None:
         _servers.pop(next(iter(_servers))).stop()
 
 
-def _server_for(preload: Callable[[], object] | None) -> _Server:
-    key = pickle.dumps(preload)
-    _servers[key] = _servers.pop(key, None) or _Server(key)
+def _server_for(preload: Callable[[], object] | None, sees_gpus: bool) -> _Server:
+    key = pickle.dumps((preload, sees_gpus))
+    _servers[key] = _servers.pop(key, None) or _Server(key, sees_gpus)
     _stop_servers(keep=_MOST_SERVERS)
     return _servers[key]
 
@@ -109,7 +113,7 @@ def run_ranks(
     """Calls `function(*args, **kwargs)` on each rank, with the variables that torchrun sets, and returns the results.
 
     The function, its arguments and its result must pickle. The ranks share a temporary working directory. What they
-    print goes to this process's standard output.
+    print goes to this process's standard output. They compute on the CPU, unless the call is inside `ranks_on`.
 
     Args:
         world_size: The number of ranks.
@@ -122,10 +126,11 @@ def run_ranks(
         Deadlock, RankFailed, TooSlow: After every process that the ranks started has been ended.
     """
     call = pickle.dumps((function, args, kwargs))
-    server = _server_for(preload)
+    device = current_device()
+    server = _server_for(preload, device.is_hardware)
     with tempfile.TemporaryDirectory(prefix='ranks-') as folder:
         try:
-            server.connection.send(Job(world_size, call, sys.path, Path(folder), patience, timeout))
+            server.connection.send(Job(world_size, call, sys.path, Path(folder), patience, timeout, device))
             outcome = server.connection.recv()
         except BaseException as error:  # Ctrl-C and pytest-timeout too
             _stop_servers()

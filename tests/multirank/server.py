@@ -25,6 +25,7 @@ from pathlib import Path
 
 from tests.multirank import processes
 from tests.multirank.client import Deadlock, Job, RankFailed, TooSlow
+from tests.multirank.devices import ranks_on
 
 _POLL_SECONDS = 0.1
 _STACK_SIGNAL = signal.SIGUSR2
@@ -67,12 +68,15 @@ def _be_rank(job: Job, rank: int, port: int) -> None:
     os.chdir(job.folder / 'work')
     tempfile.tempdir = os.environ['TMPDIR'] = str(job.folder / 'tmp')  # killed ranks can't tidy up
     os.environ.update(MASTER_ADDR='127.0.0.1', MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE='True')
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK='0', TORCHELASTIC_RUN_ID='test')
-    os.environ.update(WORLD_SIZE=str(job.world_size), LOCAL_WORLD_SIZE=str(job.world_size))
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(job.world_size), TORCHELASTIC_RUN_ID='test')
+    os.environ.update(job.device.rank_variables(rank, job.world_size))
     sys.path[:] = job.import_path
     try:
         function, args, kwargs = pickle.loads(job.call)
-        publish('result', pickle.dumps(function(*args, **kwargs)))
+        if job.device.start:
+            job.device.start()
+        with ranks_on(job.device):
+            publish('result', pickle.dumps(function(*args, **kwargs)))
     except BaseException:
         publish('error', traceback.format_exc().encode())
     # Leaving would close gloo's sockets, and turn a peer's endless wait, as NCCL has it, into a connection error.
@@ -143,9 +147,12 @@ def _run(job: Job, connection: Connection) -> list[bytes] | Exception:
 
 
 def serve(connection: Connection) -> None:
-    if preload := connection.recv():
+    preload, sees_gpus = connection.recv()
+    if preload:
         preload()
-    importlib.import_module('nemo.collections.asr')
+    if not sees_gpus:  # or the import would start CUDA, which a forked rank could then not use
+        importlib.import_module('nemo.collections.asr')
+        importlib.import_module('librosa.filters')  # which a rank's first model would wait for
     gc.freeze()  # a collection in a rank would otherwise copy every page of what was imported
     processes.adopt_orphans()
     try:

@@ -51,6 +51,32 @@ def test_sleeping_rank_is_named_and_the_job_goes_on():
     assert (outcome.statuses, outcome.left) == ([0, 0, 0], [])
 
 
+def recorder_settings(torch_version, given):
+    import torch
+
+    torch.__version__ = type(torch.__version__)(torch_version)
+    names = 'TORCH_NCCL_TRACE_BUFFER_SIZE', 'TORCH_FR_BUFFER_SIZE'
+    for name in names:
+        os.environ.pop(name, None)
+    os.environ.update(given, JOB_FOLDER='.', JOB_DEVICES='1', JOB_NODES='1')
+    managed_trainer()
+    return tuple(map(os.environ.get, names))
+
+
+@pytest.mark.parametrize(
+    'torch_version, given, expected',
+    [
+        ('2.6.0+cu124', {}, ('2000', None)),
+        ('2.8.0a0+nv25.06', {}, ('2000', None)),
+        ('2.10.0', {}, (None, '2000')),
+        ('2.10.0', {'TORCH_NCCL_TRACE_BUFFER_SIZE': '0'}, ('0', None)),
+        ('2.7.1', {'TORCH_FR_BUFFER_SIZE': '9'}, (None, '9')),
+    ],
+)
+def test_flight_recorder_is_on_before_the_ranks_meet_unless_the_user_chose(torch_version, given, expected):
+    assert supervised(recorder_settings, torch_version, given) == expected
+
+
 def stall_by(fault, hook='on_train_batch_end'):
     fit(managed_trainer(ABORT, {hook: fault}))
 

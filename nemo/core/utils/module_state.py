@@ -16,6 +16,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from nemo.core.classes.training_mode import mark, marked_modules, marking_if_training_is_turned_on
+
 _Method = TypeVar('_Method', bound=Callable[..., Any])
 
 _FREEZE_RECORD = '_frozen_grad_map'  # what freeze() leaves for unfreeze(partial=True)
@@ -26,9 +28,11 @@ _FEATURIZER_SETTINGS = 'dither', 'pad_to'
 def preserved_modes(root: torch.nn.Module) -> Iterator[None]:
     """Restores each module's mode. One that the block replaced, as it may a metric, gets its predecessor's."""
     modes = {name: module.training for name, module in root.named_modules()}
+    marked = marked_modules(root)
     try:
         yield
     finally:
+        marked += marked_modules(root)
         known = [(module, modes[name]) for name, module in root.named_modules() if name in modes]
         # train() lets a module react, but also reaches modules that have a second parent. Hence the second pass.
         for module, mode in known:
@@ -37,6 +41,7 @@ def preserved_modes(root: torch.nn.Module) -> Iterator[None]:
         for module, mode in known:
             if module.training != mode:
                 module.training = mode
+        mark(marked)
 
 
 @contextmanager
@@ -65,12 +70,12 @@ def preserves_state(method: _Method) -> _Method:
 
     @functools.wraps(method)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with preserved_state(self):
+        with preserved_state(self), marking_if_training_is_turned_on(self):
             return method(self, *args, **kwargs)
 
     @functools.wraps(method)
     def generate(self: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        with preserved_state(self):
+        with preserved_state(self), marking_if_training_is_turned_on(self):
             yield from method(self, *args, **kwargs)
 
     return cast(_Method, generate if inspect.isgeneratorfunction(method) else call)

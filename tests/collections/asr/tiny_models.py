@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 
 from tests.collections.asr import tone_corpus
+from tests.multirank.devices import trainer_hardware
 
 _MODULES = 'nemo.collections.asr.modules'
 _WIDTH = 16
@@ -41,23 +42,15 @@ def lhotse_set(manifest, batch_size, **settings):
 
 
 def build_trainer(**settings):
-    """A CPU Trainer over the ranks that run_ranks started."""
+    """A Trainer over the ranks that run_ranks started."""
     import lightning.pytorch as pl
 
-    world_size = int(os.environ['WORLD_SIZE'])
-    defaults = {
-        'accelerator': 'cpu',
-        'devices': world_size,
-        'strategy': 'ddp' if world_size > 1 else 'auto',
-        'max_epochs': 1,
-        'num_sanity_val_steps': 0,
-        'use_distributed_sampler': False,
-    }
+    defaults = {'max_epochs': 1, 'num_sanity_val_steps': 0, 'use_distributed_sampler': False}
     silent = dict.fromkeys(['logger', 'enable_checkpointing', 'enable_progress_bar', 'enable_model_summary'], False)
-    return pl.Trainer(**defaults | silent | settings)
+    return pl.Trainer(**trainer_hardware() | defaults | silent | settings)
 
 
-def build_model(kind, trainer=None, **overrides):
+def build_model(kind, trainer=None, subclass=None, **overrides):
     """A model of a kind in MODEL_CLASSES, with the same weights on every call. Overrides merge into its config."""
     import torch
     from omegaconf import OmegaConf
@@ -68,8 +61,9 @@ def build_model(kind, trainer=None, **overrides):
     for split in ('train_ds', 'validation_ds', 'test_ds'):
         if 'prompt' in kind and split in config:
             config[split].update(_PROMPTS, default_prompt_mode='langID')
+    cls = getattr(models, MODEL_CLASSES[kind])
     torch.manual_seed(0)
-    return getattr(models, MODEL_CLASSES[kind])(cfg=config, trainer=trainer)
+    return (subclass(cls) if subclass else cls)(cfg=config, trainer=trainer)
 
 
 def _config(kind):

@@ -5,10 +5,11 @@
 
 import contextlib
 import io
-import os
 import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tests.multirank.devices import trainer_hardware
 
 
 class Stopped(Exception):
@@ -38,11 +39,9 @@ def managed_trainer(folder, saving=None, manager=None, **settings):
 
     from nemo.utils.exp_manager import exp_manager
 
-    ranks = int(os.environ['WORLD_SIZE'])
     silent = dict.fromkeys(['logger', 'enable_checkpointing', 'enable_progress_bar', 'enable_model_summary'], False)
     defaults = {'max_epochs': 3, 'num_sanity_val_steps': 0, 'use_distributed_sampler': False}
-    strategy = 'ddp' if ranks > 1 else 'auto'
-    trainer = pl.Trainer(accelerator='cpu', devices=ranks, **{'strategy': strategy} | silent | defaults | settings)
+    trainer = pl.Trainer(**trainer_hardware() | silent | defaults | settings)
     config = {
         'explicit_log_dir': str(folder),
         'create_tensorboard_logger': False,

@@ -16,8 +16,11 @@ def text_metrics(outputs: list[dict[str, Any]], prefix: str) -> dict[str, Any]:
     pairs = [(said, truth) for said, truth in pairs if truth.strip()]
     errors = sum(edit_distance(truth.split(), said.split())['total'] for said, truth in pairs)
     words = sum(len(truth.split()) for _, truth in pairs)
+    loss = torch.stack([one[f'{prefix}_loss'] for one in outputs]).mean()
+    bleu = sacre_bleu_score([said for said, _ in pairs], [[truth] for _, truth in pairs])
+    # They are logged with sync_dist, and NCCL takes no tensor from the host.
     return {
-        f'{prefix}_loss': torch.stack([one[f'{prefix}_loss'] for one in outputs]).mean(),
-        f'{prefix}_sacreBLEU': sacre_bleu_score([said for said, _ in pairs], [[truth] for _, truth in pairs]),
-        f'{prefix}_WER': torch.tensor(errors) / words,
+        f'{prefix}_loss': loss,
+        f'{prefix}_sacreBLEU': bleu.to(loss.device),
+        f'{prefix}_WER': torch.tensor(errors, device=loss.device) / words,
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.collections.asr import tiny_models, tone_corpus
 from tests.collections.asr.ranks import models as families
 from tests.multirank import run_ranks
+from tests.multirank.devices import current_device
 
 LETTERS = list(' ' + string.ascii_lowercase)
 
@@ -32,7 +33,7 @@ def _failures(check, cases, arguments):
 
 
 def build(kind, trainer=None, **overrides):
-    """Also builds 'hybrid_eou', 'multitalker', and character models such as 'tdt_char'."""
+    """A model on the rank's device. Also builds 'hybrid_eou', 'multitalker', and such as 'tdt_char'."""
     from omegaconf import OmegaConf
 
     from nemo.collections.asr import models
@@ -53,8 +54,8 @@ def build(kind, trainer=None, **overrides):
         if family in classes:
             config.get('aux_ctc', config)['decoder'].update(vocabulary=LETTERS, num_classes=len(LETTERS))
     else:
-        return families.build(kind, trainer, **overrides)
-    return cls(OmegaConf.merge(config, overrides), trainer)
+        return families.build(kind, trainer, **overrides).to(current_device().type)
+    return cls(OmegaConf.merge(config, overrides), trainer).to(current_device().type)
 
 
 def letter_tokenizer(name, *last_pieces):
@@ -100,4 +101,4 @@ def mix_modes(model):
 
 def same_weights(first, second):
     first, second = first.state_dict(), second.state_dict()
-    return first.keys() == second.keys() and all(value.equal(second[key]) for key, value in first.items())
+    return first.keys() == second.keys() and all(value.cpu().equal(second[key].cpu()) for key, value in first.items())

@@ -35,7 +35,7 @@ def build(kind, trainer=None, subclass=None, **overrides):
     from nemo.collections.asr.models.transformer_bpe_models import EncDecTransfModelBPE
 
     if kind in tiny_models.MODEL_CLASSES:
-        return tiny_models.build_model(kind, trainer, **overrides)
+        return tiny_models.build_model(kind, trainer, subclass, **overrides)
     config = OmegaConf.merge(_config(kind), overrides)
     if kind in ('label', 'frame', 'ssl'):
         for split in filter(config.get, ['train_ds', 'validation_ds', 'test_ds']):

@@ -26,7 +26,7 @@ class Run:
 
 def utterances(batch):
     audio = getattr(batch, 'audio', getattr(batch, 'audio_signal', None))
-    return [fingerprint(samples) for samples in (batch[0] if audio is None else audio).cpu()]
+    return [fingerprint(samples) for samples in (batch[0] if audio is None else audio).cpu().float()]
 
 
 def watcher(run):
@@ -69,7 +69,9 @@ def run_trainer(kind, action, trainer=None, callbacks=(), arguments=None, **conf
     run.returned = getattr(trainer, action)(model, **(arguments(model) if arguments else {}))
     run.metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
     run.steps = trainer.global_step
-    run.weights = zlib.crc32(b''.join(weight.detach().cpu().numpy().tobytes() for weight in model.parameters()))
+    run.weights = zlib.crc32(
+        b''.join(weight.detach().cpu().float().numpy().tobytes() for weight in model.parameters())
+    )
     return run
 
 

@@ -41,10 +41,11 @@ def _withhold_input(module: torch.nn.SyncBatchNorm, undo: ExitStack) -> None:
 
     def withhold(_: torch.nn.Module, args: tuple[torch.Tensor]) -> torch.Tensor:
         inputs.append(args[0])
-        return args[0][:0]
+        # For an empty batch torch sends zeros of the input's dtype, and for any other, statistics of this one.
+        return args[0][:0].to(torch.promote_types(args[0].dtype, torch.float32))
 
     def pass_on(_: torch.nn.Module, args: Any, output: torch.Tensor) -> torch.Tensor:
-        return torch.cat([output, inputs.pop().to(output.dtype)])  # keeps its backward, and that collective
+        return torch.cat([output.to(inputs[-1].dtype), inputs.pop()])  # keeps its backward, and that collective
 
     undo.enter_context(module.register_forward_pre_hook(withhold))
     undo.enter_context(module.register_forward_hook(pass_on))

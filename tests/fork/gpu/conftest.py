@@ -1,0 +1,3 @@
+from tests.collections.asr.ranks.conftest import corpus
+
+__all__ = ['corpus']
