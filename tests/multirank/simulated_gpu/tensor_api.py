@@ -58,6 +58,8 @@ def _attribute(getter, tensor):
 def _construct(func, name, args, kwargs):
     """Any call that may say where its result belongs."""
     where = None
+    if kwargs.get('pin_memory'):
+        kwargs = kwargs | {'pin_memory': False}
     if kwargs.get('device') is not None and name != '_parse_to':
         if where := place_of_device(kwargs['device']):
             kwargs = kwargs | {'device': 'cpu'}

@@ -33,7 +33,9 @@ def decode(case):
     model = build(kind, decoding={'strategy': strategy, 'beam': {'beam_size': 2}})
     mix_modes(model)
     before = flags(model)
-    model.decoding.rnnt_decoder_predictions_tensor(torch.rand(1, 16, 2), torch.tensor([2]))
+    model.decoding.rnnt_decoder_predictions_tensor(
+        torch.rand(1, 16, 2).to(model.device), torch.tensor([2]).to(model.device)
+    )
     assert_same(before, flags(model), 'decoding left a trace')
 
 

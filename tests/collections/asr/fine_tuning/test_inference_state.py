@@ -4,6 +4,7 @@
 import pytest
 
 from tests.collections.asr.fine_tuning.kit import assert_same, build, check_each, flags, mix_modes
+from tests.multirank.devices import current_device
 
 pytestmark = pytest.mark.integration
 
@@ -33,14 +34,16 @@ def infer_with(case, data, file):
     audio = np.random.default_rng(0).normal(size=4000).astype('float32')
     if kind == 'label':
         model._update_dataset_config('train', data | {'labels': model.cfg.labels})
-        model.decoder = SpeakerDecoder(feat_in=16, num_classes=7, emb_sizes=4)
+        model.decoder = SpeakerDecoder(feat_in=16, num_classes=7, emb_sizes=4).to(model.device)
     calls = {
         'transcribe': lambda: model.transcribe([file if kind in ('canary', 'transformer') else audio], verbose=False),
         'timestamps': lambda: model.transcribe([audio], timestamps=True, verbose=False),
         'diarize': lambda: model.diarize([file], num_workers=0, verbose=False),
         'get_embedding': lambda: model.get_embedding(file),
         'infer_segment': lambda: model.infer_segment(audio),
-        'batch_inference': lambda: model.batch_inference(data['manifest_filepath'], sample_rate=8000, device='cpu'),
+        'batch_inference': lambda: model.batch_inference(
+            data['manifest_filepath'], sample_rate=8000, device=model.device
+        ),
     }
     labels = getattr(model, 'labels', None)
     assert_no_trace(model, calls[method], model.preprocessor)
@@ -75,7 +78,7 @@ def enhance(file):
         'mask_processor': part('modules.masking.MaskReferenceChannel'),
         'loss': part('losses.audio.SDRLoss'),
     }
-    model = EncMaskDecAudioToAudioModel(OmegaConf.create(config))
+    model = EncMaskDecAudioToAudioModel(OmegaConf.create(config)).to(current_device().type)
     assert_no_trace(model, lambda: model.process([file], 'enhanced', num_workers=0), model.encoder)
 
 

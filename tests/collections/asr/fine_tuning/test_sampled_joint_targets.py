@@ -11,12 +11,13 @@ pytestmark = pytest.mark.integration
 def compare_with_the_full_joint(targets):
     import torch
 
-    model, targets = build('sampled', joint={'n_samples': 100}), torch.tensor(targets)
-    lengths = torch.tensor([targets.shape[1]] * len(targets))
+    model = build('sampled', joint={'n_samples': 100})
+    targets = torch.tensor(targets, device=model.device)
+    lengths = targets.new_tensor([targets.shape[1]] * len(targets))
     inputs = {
-        'encoder_outputs': torch.rand(len(targets), 16, 5),
+        'encoder_outputs': torch.rand(len(targets), 16, 5, device=model.device),
         'decoder_outputs': model.decoder(targets=targets, target_length=lengths)[0],
-        'encoder_lengths': torch.tensor([5] * len(targets)),
+        'encoder_lengths': targets.new_tensor([5] * len(targets)),
         'transcripts': targets,
         'transcript_lengths': lengths,
     }

@@ -93,7 +93,7 @@ def change_and_train(kind, data):
         assert metrics[0] == pytest.approx(metrics[1], nan_ok=True) and 'val_wer' in metrics[0]
         assert same_weights(model, fresh), 'it trains differently'
         head = [name for name in initial if name.startswith(('decoder.', 'transf_decoder.'))]
-        assert action != 'fit' or any(not initial[name].equal(model.state_dict()[name]) for name in head)
+        assert action != 'fit' or any(not initial[name].cpu().equal(model.state_dict()[name].cpu()) for name in head)
 
 
 def test_character_model_equals_one_built_from_its_config(corpus):

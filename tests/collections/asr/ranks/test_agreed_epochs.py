@@ -135,7 +135,7 @@ def gradients_and_statistics(data):
             steps.append({'fed': utterances(batch)})
 
         def on_before_optimizer_step(self, trainer, model, optimizer):
-            steps[-1]['gradient'] = torch.cat([weight.grad.flatten() for weight in model.parameters()]).numpy()
+            steps[-1]['gradient'] = torch.cat([weight.grad.flatten() for weight in model.parameters()]).cpu().numpy()
 
         def on_train_epoch_end(self, trainer, model):
             norm = model.encoder.layers[0].conv.batch_norm

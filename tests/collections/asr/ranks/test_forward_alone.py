@@ -78,7 +78,8 @@ def train_around_a_long_clip(kind, data, encoder, long_clip):
     def infer(trainer, model, *_):
         if trainer.global_rank == 1 and long_clip:
             with torch.no_grad():
-                model.eval()(input_signal=torch.ones(1, 80000), input_signal_length=torch.tensor([80000]))
+                clip, length = torch.ones(1, 80000, device=model.device), torch.tensor([80000], device=model.device)
+                model.eval()(input_signal=clip, input_signal_length=length)
             model.train()
 
     callbacks = [LambdaCallback(on_train_batch_end=infer)]

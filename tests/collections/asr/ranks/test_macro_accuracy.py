@@ -17,7 +17,7 @@ def guessing_from_the_audio(base):
         def forward(self, input_signal, input_signal_length):
             output = super().forward(input_signal=input_signal, input_signal_length=input_signal_length)
             logits = output[0] if isinstance(output, tuple) else output
-            for row, samples in zip(logits, input_signal, strict=True):
+            for row, samples in zip(logits, input_signal.cpu(), strict=True):
                 row[..., fingerprint(samples) % 2] += 100
             return output
 
