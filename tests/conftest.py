@@ -10,6 +10,8 @@ import torch
 
 from forklib import assembly, upstream
 from forklib.errors import ForkError
+from tests.fork.stock import on_stock
+from tests.multirank import client
 from tests.multirank.devices import CPU, GPU, ranks_on
 from tests.multirank.simulated_gpu import SIMULATED_GPU
 
@@ -25,7 +27,7 @@ def listed_in(name):
     return re.compile("|".join(line for line in lines if line and not line.startswith("#")))
 
 
-SLOW, ON_EACH_DEVICE = listed_in("slow.txt"), listed_in("on_each_device.txt")
+SLOW, ON_EACH_DEVICE, ON_STOCK_TOO = map(listed_in, ["slow.txt", "on_each_device.txt", "on_stock_too.txt"])
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 DEVICES = [
     pytest.param(CPU, id=pytest.HIDDEN_PARAM),
@@ -40,8 +42,17 @@ def rank_device(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def rank_nemo(request, monkeypatch):
+    if getattr(request, "param", None) == "stock":
+        server_for = client._server_for
+        monkeypatch.setattr(client, "_server_for", lambda _, *rest: server_for(on_stock()["preload"], *rest))
+
+
 @pytest.hookimpl(trylast=True)  # so that the device ends a test's id
 def pytest_generate_tests(metafunc):
+    if ON_STOCK_TOO.search(metafunc.definition.nodeid):
+        metafunc.parametrize("rank_nemo", [pytest.param("fork", id=pytest.HIDDEN_PARAM), "stock"], indirect=True)
     if metafunc.definition.nodeid.startswith("tests/fork/gpu/"):
         metafunc.parametrize("rank_device", DEVICES[1:], indirect=True)
     elif ON_EACH_DEVICE.search(metafunc.definition.nodeid):

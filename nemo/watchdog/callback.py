@@ -84,7 +84,7 @@ class Watchdog(Callback):
             _warn(f"The watchdog of rank {rank} can't reach the others, and watches this rank alone: {error}")
         try:
             return WatchedRun(rank, trainer.world_size, self.log_dir, link, self.duties)
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             _warn(f"The watchdog can't start, so rank {rank} is not watched: {error}")
             return None
 

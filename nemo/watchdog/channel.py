@@ -5,7 +5,6 @@
 
 import json
 import socket
-from contextlib import suppress
 from typing import Any
 
 Message = dict[str, Any]
@@ -16,7 +15,8 @@ class Channel:
     """Never raises: the other side may die at any time, and ``receive`` then says so."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.connection, self._unread = connection, b''
+        self.connection, self._unread, self._is_heard = connection, b'', True
+        self.was_closed = False  # by the other side's process, and not by a timeout or a bad message
 
     def fileno(self) -> int:
         """For a selector."""
@@ -25,10 +25,10 @@ class Channel:
     def send(self, message: Message) -> None:
         """Gives up on a side that has stopped reading, if the socket has a timeout."""
         try:
-            self.connection.sendall(json.dumps(message).encode() + b'\n', socket.MSG_NOSIGNAL)
+            if self._is_heard:
+                self.connection.sendall(json.dumps(message).encode() + b'\n', socket.MSG_NOSIGNAL)
         except TimeoutError:
-            with suppress(OSError):
-                self.connection.shutdown(socket.SHUT_RDWR)
+            self._is_heard = False  # closing would tell the other side that this one has died
         except OSError:
             pass  # what the other side sent before it closed is still to be read
 
@@ -38,7 +38,9 @@ class Channel:
             data = self.connection.recv(2**16)
             *lines, self._unread = (self._unread + data).split(b'\n')
             messages = [json.loads(line) for line in lines]
-        except (OSError, ValueError, RecursionError):
+        except (OSError, ValueError, RecursionError) as error:
+            self.was_closed = isinstance(error, ConnectionError)
             return None
+        self.was_closed = not data
         is_sound = all(isinstance(message, dict) and 'kind' in message for message in messages)
         return messages if data and is_sound and len(self._unread) < _LONGEST else None

@@ -81,7 +81,7 @@ class EndAfterDeath(Duty):
         return None
 
     def _lost_node(self) -> str | None:
-        """A monitor may be killed with its rank, or alone. Only if this rank then stands still was it the former."""
+        """Such a rank may have finished its work, so the job is ended only if this one then stands still."""
         monitor = self.monitor
         for rank, since in list(self._lost.items()):
             if monitor.clock - since >= 2 * self.grace_seconds:

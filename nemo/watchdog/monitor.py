@@ -84,7 +84,9 @@ class Monitor:
         self._questions += 1
         self._channel.send({'kind': kind, 'number': self._questions, **content})
         deadline = time.monotonic() + _WAIT_SECONDS
-        while select.select([self._channel], [], [], max(0, deadline - time.monotonic()))[0]:
+        answers = select.poll()  # select() takes no descriptor above 1,023, and this one's number is the rank's
+        answers.register(self._channel, select.POLLIN)
+        while answers.poll(1000 * max(0, deadline - time.monotonic())):
             if (messages := self._read_rank()) is None:
                 break
             for message in messages:

@@ -25,7 +25,7 @@ class Link:
 
 
 class Peers:
-    """Each message has its sender's ``rank``. One of kind ``lost`` stands for a monitor that closed without a word."""
+    """Each message has its sender's ``rank``. One of kind ``lost`` stands for a rank that died with its monitor."""
 
     def __init__(self, rank: int, link: Link | None, selector: selectors.BaseSelector) -> None:
         self._rank, self._selector, self._secret = rank, selector, link.secret if link else ''
@@ -33,8 +33,12 @@ class Peers:
         self._own: list[Message] = []
         self._told: dict[str, Message] = {}  # the first of each kind, for a monitor that joins late
         self._listener: socket.socket | None = None
+        self._call_back: Any = None  # rank 0's address, until it has been used
         if link and rank:
-            self._add(socket.socket(fileno=link.descriptor), 0)
+            connection = socket.socket(fileno=link.descriptor)
+            with suppress(OSError):
+                self._call_back = connection.getpeername()[:2]
+            self._add(connection, 0)
         elif link:
             self._listener = socket.socket(fileno=link.descriptor)
             self._listener.setblocking(False)
@@ -81,7 +85,7 @@ class Peers:
             if message['kind'] == 'goodbye':
                 self._drop(source)
                 return
-        if messages is None and (rank := self._drop(source)) is not None:
+        if messages is None and (rank := self._drop(source)) is not None and source.was_closed and self._is_dead(rank):
             self._send(lost := {'kind': 'lost', 'rank': rank})
             yield lost
 
@@ -101,6 +105,19 @@ class Peers:
         for channel, rank in self._ranks.items():
             if rank is not None and channel is not but:
                 channel.send(message)
+
+    def _is_dead(self, rank: int) -> bool:
+        """Each rank holds a copy of its own socket. But rank 0's only listens, and so has to be called."""
+        address, self._call_back = self._call_back, None
+        if rank or address is None:
+            return True
+        try:
+            connection = socket.create_connection(address, _SEND_SECONDS)
+        except OSError as error:
+            return isinstance(error, ConnectionError)
+        Channel(connection).send({'kind': 'hello', 'rank': self._rank, 'secret': self._secret})
+        self._add(connection, 0)
+        return False
 
     def _accept(self) -> None:
         with suppress(OSError):

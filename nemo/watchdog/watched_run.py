@@ -24,6 +24,7 @@ from nemo.watchdog.monitor import Orders
 from nemo.watchdog.peers import Link
 from nemo.watchdog.processes import look_at
 from nemo.watchdog.pulse import Pulse
+from nemo.watchdog.stand_in import stand_in_for_monitor
 
 # It passes over nemo/__init__.py, which would double the time that a monitor takes to start.
 _PROGRAM = (
@@ -39,7 +40,7 @@ class WatchedRun:
     """One fit, validate, test or predict.
 
     Raises:
-        OSError: If the monitor can't be started.
+        OSError, RuntimeError: If the monitor can't be started.
     """
 
     def __init__(self, rank: int, world_size: int, log_dir: str, link: Link | None, duties: list[Duty]) -> None:
@@ -48,10 +49,10 @@ class WatchedRun:
         self.pid, self.duties = os.getpid(), copy.deepcopy(duties)
         self._noted, self._has_left, self._lock = threading.Event(), False, threading.Lock()
         self._under_hydra = HydraConfig.initialized()
-        with ExitStack() as for_the_run, ExitStack() as for_the_start:
+        with ExitStack() as for_the_run, ExitStack() as for_the_start, ExitStack() as on_failure:
             inherited = [link.descriptor] if link else []
             if link:
-                for_the_start.callback(os.close, link.descriptor)
+                on_failure.callback(stand_in_for_monitor, link, rank)
             if (process := look_at(self.pid)) is None:
                 raise OSError("/proc can't be read")
             self.pulse = Pulse()
@@ -67,8 +68,10 @@ class WatchedRun:
             shared, thread = (self.pulse.descriptor, theirs.fileno()), threading.get_native_id()
             orders = Orders(rank, world_size, process, thread, log_dir, *shared, link, self.duties)
             self._channel, self._monitor = Channel(ours), _start_monitor(orders, [*inherited, *shared])
+            on_failure.callback(self._monitor.kill)
+            threading.Thread(target=self._serve, args=[link, rank], name='nemo-watchdog', daemon=True).start()
             self._resources = for_the_run.pop_all()
-        threading.Thread(target=self._serve, name='nemo-watchdog', daemon=True).start()
+            on_failure.pop_all()
 
     def leave(self, error: BaseException | None = None) -> None:
         """Waits until the monitor has said what it has to, so that this comes before a traceback."""
@@ -91,7 +94,7 @@ class WatchedRun:
             with self._lock:
                 self._channel.send({'kind': kind, **content})
 
-    def _serve(self) -> None:
+    def _serve(self, link: Link | None, rank: int) -> None:
         while (messages := self._channel.receive()) is not None:
             for message in messages:
                 self._obey(message)
@@ -99,6 +102,10 @@ class WatchedRun:
         with self._lock:
             self._channel.connection.close()
         status = self._monitor.wait()
+        if link and status:
+            stand_in_for_monitor(link, rank)
+        elif link:
+            os.close(link.descriptor)
         if not self._has_left:
             logging.warning(f"The watchdog's process ended with status {status}. This rank is no longer watched.")
 

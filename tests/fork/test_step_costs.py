@@ -1,4 +1,4 @@
-"""A host sync stalls a GPU's queue, and a collective makes ranks wait for the slowest. The simulated GPU counts both."""
+"""A host sync stalls a GPU's queue, and a collective makes ranks wait for the slowest."""
 
 import pytest
 

@@ -95,6 +95,28 @@ def test_healthy_job_outlives_a_monitor():
     assert 'no longer watched' in outcome.log
 
 
+def work_slowly_without_a_monitor(rank, never_starts):
+    """Both ranks then spend three times the grace in one hook."""
+    if never_starts and os.environ['NODE_RANK'] == str(rank):
+        sys.executable = '/nowhere/python'
+
+    def work(trainer):
+        if trainer.global_rank == rank and not never_starts:
+            time.sleep(0.5)
+            os.kill(monitor_of(os.getpid()), signal.SIGKILL)
+        time.sleep(3)
+
+    fit(managed_trainer(hooks={'on_train_start': work}, grace=0.5))
+
+
+@pytest.mark.parametrize('rank', [0, 1])
+@pytest.mark.parametrize('never_starts', [False, True], ids=['killed', 'never started'])
+def test_slow_job_is_not_ended_for_want_of_a_monitor(rank, never_starts):
+    outcome = supervised(run, 'nodes', work_slowly_without_a_monitor, rank, never_starts)
+    assert (outcome.statuses, outcome.left) == ([0, 0], [])
+    assert ("can't start" if never_starts else 'no longer watched') in outcome.log
+
+
 def raise_and_hang(rank, hook):
     def step(trainer):
         if trainer.global_rank == rank:

@@ -51,6 +51,21 @@ def test_sleeping_rank_is_named_and_the_job_goes_on():
     assert (outcome.statuses, outcome.left) == ([0, 0, 0], [])
 
 
+def stall_with_many_files_open():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    for _ in range(1100):
+        os.open(os.devnull, os.O_RDONLY)
+    fit(managed_trainer(ABORT, {'on_train_start': lambda _: time.sleep(600)}))
+
+
+def test_rank_with_over_1024_descriptors_is_reported():
+    outcome = supervised(run, 'alone', stall_with_many_files_open, seconds=30)
+    outcome.assert_failed_as_a_whole()
+    assert 'Stall: no progress' in outcome.log and 'GiB resident' in outcome.reports[0]
+
+
 def recorder_settings(torch_version, given):
     import torch
 

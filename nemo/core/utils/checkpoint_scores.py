@@ -3,6 +3,7 @@
 
 """Finds the score with which a checkpoint on disk was saved."""
 
+import copy
 import math
 import os
 import re
@@ -37,7 +38,8 @@ def named_score(callback: ModelCheckpoint, path: str) -> float | None:
 def saved_scores(callback: ModelCheckpoint, checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The top-k list that the callback put into a checkpoint, by file name, since the folder may have moved."""
     state = checkpoint.get('callbacks', {}).get(callback.state_key, {})
-    return {os.path.basename(path): score for path, score in state.get('best_k_models', {}).items()}
+    # Copied, since a tensor that was read keeps its whole file mapped.
+    return {os.path.basename(path): copy.deepcopy(score) for path, score in state.get('best_k_models', {}).items()}
 
 
 def own_score(callback: ModelCheckpoint, path: str, checkpoint: dict[str, Any]) -> Any:

@@ -53,7 +53,7 @@ def _declaring(method: Callable[..., Any], split: str) -> Callable[..., Any]:
         finally:
             current_purpose.reset(token)
         config: Any = next(iter((*args, *kwargs.values())), None)
-        if not purpose.is_guarded and hasattr(config, 'get') and config.get('on_bad_sample'):
+        if not purpose.is_guarded and hasattr(config, 'get') and config.get('on_bad_sample') in ('error', 'skip'):
             logging.warning(
                 f"{split}_ds.on_bad_sample has no effect: this kind of data set doesn't check its samples."
             )

@@ -19,7 +19,8 @@ from contextlib import contextmanager, suppress
 from nemo.core.utils.shared_bytes import SealedBytes, SharedBytes
 from nemo.utils import logging, logging_mode
 
-_LONGEST_WAIT = 600  # the holder may be a stopped process of another job
+_LONGEST_WAIT = 600
+_LONGEST_STANDSTILL = 3  # the holder may be a stopped process of another job
 _MOST_REFUSALS = 20
 
 
@@ -82,17 +83,27 @@ def _turn(address: str) -> Iterator[bool]:
 
 
 def _wait_for_release(address: str) -> bool:
-    """False if the holder is another user's process, or takes too long."""
+    """False if the holder is another user's process, stands still, or takes too long."""
     with socket.socket(socket.AF_UNIX) as waiter:
-        waiter.settimeout(_LONGEST_WAIT)
+        waiter.settimeout(_LONGEST_STANDSTILL)
         waiter.connect(address)
-        _, uid, _ = struct.unpack('iII', waiter.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        pid, uid, _ = struct.unpack('iII', waiter.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         if uid != os.geteuid():
             return False
-        try:
-            waiter.recv(1)  # never accepted, so it ends when the listener closes
-        except ConnectionResetError:
-            pass
-        except TimeoutError:
-            return False
-    return True
+        for _ in range(_LONGEST_WAIT // _LONGEST_STANDSTILL):
+            ticks = _cpu_ticks(pid)
+            try:
+                with suppress(ConnectionResetError):
+                    waiter.recv(1)  # never accepted, so it ends when the listener closes
+                return True
+            except TimeoutError:
+                if _cpu_ticks(pid) == ticks:
+                    break
+    return False
+
+
+def _cpu_ticks(pid: int) -> list[str]:
+    """User and system time. Nothing for a process that /proc hides, whose bytes couldn't be found either."""
+    with suppress(OSError), open(f'/proc/{pid}/stat', errors='replace') as file:
+        return file.read().rpartition(')')[2].split()[11:13]
+    return []

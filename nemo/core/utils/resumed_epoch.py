@@ -13,6 +13,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+from typing_extensions import override
 
 from nemo.utils import logging
 
@@ -29,10 +30,12 @@ class ResumedEpoch(_TrainingEpochLoop):
     has_no_training_metrics = False  # between resuming and the first batch: no checkpoint holds them
     _made_lenient: tuple[EarlyStopping, ...] = ()
 
+    @override
     def on_save_checkpoint(self) -> dict[str, Any]:
         """Lightning counts an epoch as finished when ``max_steps`` or a callback has stopped the job inside it."""
         return super().on_save_checkpoint() | ({_STOPPED_EARLY: True} if self._stopped_early else {})
 
+    @override
     def on_load_checkpoint(self, state_dict: dict[str, Any]) -> None:
         """Settles the counters, which Lightning has just loaded."""
         super().on_load_checkpoint(state_dict)
@@ -56,6 +59,7 @@ class ResumedEpoch(_TrainingEpochLoop):
             for counts in (epochs.current, epochs.total):
                 counts.processed, counts.completed = counts.processed - 1, counts.completed - 1
 
+    @override
     def reset(self) -> None:
         """Starts a new epoch if the checkpoint was written after the last one's end."""
         self._restore_strictness()
@@ -66,6 +70,7 @@ class ResumedEpoch(_TrainingEpochLoop):
         self._is_resumed, self._stopped_early = self.restarting, False
         super().reset()
 
+    @override
     def on_run_start(self, data_fetcher: _DataFetcher) -> None:
         """Runs what was left of the checkpoint's step."""
         super().on_run_start(data_fetcher)
@@ -84,6 +89,7 @@ class ResumedEpoch(_TrainingEpochLoop):
                 self._skips_validation = False
                 self._restore_strictness()
 
+    @override
     def run(self, data_fetcher: _DataFetcher) -> None:
         """Runs the epoch, and prepares its end."""
         super().run(data_fetcher)
@@ -96,17 +102,20 @@ class ResumedEpoch(_TrainingEpochLoop):
         if self._is_resumed:
             self._be_lenient(self._stoppers())
 
+    @override
     def advance(self, data_fetcher: _DataFetcher) -> None:
         """Clears the validation's progress, so that a checkpoint shows whether its own step has been validated."""
         self.val_loop.batch_progress.reset_on_run()
         super().advance(data_fetcher)
         self.has_no_training_metrics = False
 
+    @override
     def teardown(self) -> None:
         """Leaves the callbacks as they were."""
         self._restore_strictness()
         super().teardown()
 
+    @override
     def update_lr_schedulers(self, interval: str, update_plateau_schedulers: bool) -> None:
         """Passes over schedulers whose metric the resumed job hasn't logged yet."""
         if update_plateau_schedulers and self._is_resumed and (missing := self._missing_for_schedulers(interval)):
@@ -115,6 +124,7 @@ class ResumedEpoch(_TrainingEpochLoop):
             return
         super().update_lr_schedulers(interval, update_plateau_schedulers)
 
+    @override
     def _should_check_val_fx(self, data_fetcher: _DataFetcher) -> bool:
         return not self._skips_validation and super()._should_check_val_fx(data_fetcher)
 

@@ -23,6 +23,8 @@ if sys.platform == 'linux':
     import resource
 
 SMALLEST_SHARED = 2**18  # less isn't worth a file descriptor
+# A job may have thousands of sources. With each so many descriptors that are held, the next must be twice as large.
+_HELD_PER_DOUBLING = 32
 # From the kernel's headers. Pythons that were built against an old libc, as conda's are, lack the names.
 _CLOSE_ON_EXEC_AND_SEALABLE, _ADD_SEALS, _GET_SEALS, _ALL_SEALS = 3, 1033, 1034, 15
 
@@ -50,6 +52,7 @@ class SealedBytes:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
         weakref.finalize(self, os.close, descriptor).atexit = False
+        _held.add(self)
 
     @classmethod
     def open(cls, link: str) -> 'SealedBytes':
@@ -89,6 +92,23 @@ class SealedBytes:
 
 
 SharedBytes = PrivateBytes | SealedBytes
+_held: 'weakref.WeakSet[SealedBytes]' = weakref.WeakSet()
+
+
+def is_worth_sharing(size: int) -> bool:
+    """Whether so many bytes get a descriptor now. At most an eighth of those that ``ulimit -n`` allows are spent."""
+    if size < SMALLEST_SHARED:
+        return False
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if sys.platform == 'linux' else -1
+    if size >= SMALLEST_SHARED << len(_held) // _HELD_PER_DOUBLING and not 0 < limit // 8 <= len(_held):
+        return True
+    if size > 2**24:
+        logging.warning(
+            "So many large manifests are in shared memory that each rank holds its own copy of the rest. Join them "
+            "into fewer files, or raise `ulimit -n`.",
+            mode=logging_mode.ONCE,
+        )
+    return False
 
 
 class SharedBytesWriter:
@@ -104,7 +124,7 @@ class SharedBytesWriter:
         view = memoryview(data)
         view = view.cast('B') if view.nbytes else memoryview(b'')
         start, self.size = self.size, self.size + len(view)
-        if self._may_share and self.size >= SMALLEST_SHARED:
+        if self._may_share and (self._file is not None or is_worth_sharing(self.size)):
             try:
                 if self._file is None:
                     self._move_to_a_memfd()

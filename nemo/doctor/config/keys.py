@@ -18,7 +18,7 @@ _OF_MODELS = """
     prompt_dictionary num_prompts prompt_field prompt_mode_field default_prompt_mode unified_auto_ratio
     subsampling_factor window_stride initialize_prompt_feature enable_chunking check_tokenizer random_padding
     augmentor ignore_eob_label window_size batch_augmentor noise_manifest num_spks session_len_sec soft_label_thres
-    soft_targets num_speakers num_sample_per_mel_frame num_mel_frame_per_asr_frame
+    soft_targets num_speakers num_sample_per_mel_frame num_mel_frame_per_asr_frame evaluate_in_lockstep
 """
 _OF_CLASSIC_LOADERS = """
     manifest_filepath sample_rate batch_size shuffle drop_last num_workers pin_memory min_duration max_duration
@@ -30,7 +30,7 @@ _OF_CLASSIC_LOADERS = """
     randomization_factor semi_sort_sampler_seed use_dali tarred_audio_index_filepaths hf_data_cfg streaming audio_key
     text_key sample_rate_key id_key normalize_text symbols_to_keep shuffle_seed normalize_db ref_channel bos_id eos_id
     pad_id trust_remote_code cal_labels_occurrence delimiter is_regression_task normalize_audio normalize_audio_db
-    shift_length_in_sec window_length_in_sec vad_stream is_audio_pair
+    shift_length_in_sec window_length_in_sec vad_stream is_audio_pair io_retry_seconds
 """
 CLASSIC = frozenset([*_OF_MODELS.split(), *_OF_CLASSIC_LOADERS.split(), *WORKER_KEYS])
 LHOTSE = frozenset([*_OF_MODELS.split(), *(field.name for field in fields(LhotseDataLoadingConfig))])

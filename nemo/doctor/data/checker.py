@@ -76,7 +76,8 @@ class Checker:
         self._most = inf if settings.max_duration is None else settings.max_duration
         self.featurizer = WaveformFeaturizer(sample_rate=None) if settings.decode else HeaderFeaturizer()
         self.manifest_screen = _Screen(settings.min_duration, settings.max_duration, tarred)
-        guard: Any = SampleGuard({'max_duration': settings.max_duration, 'max_bad_fraction': 1}, _TRAINING)
+        config = {'max_duration': settings.max_duration, 'max_bad_fraction': 1, 'io_retry_seconds': 0}
+        guard: Any = SampleGuard(config, _TRAINING)
         guard.ledger, guard.frames_per_token = self.results, settings.ctc_subsampling
         self.manifest_screen.sample_guard = guard
 

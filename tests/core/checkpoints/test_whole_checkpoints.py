@@ -163,3 +163,16 @@ def resume_beside_other_files():
 
 def test_copies_and_other_runs_files_are_not_deleted():
     assert run_ranks(1, resume_beside_other_files) == [(5, [], [True, True])]
+
+
+def checkpoints_mapped_after_resuming():
+    mapped = []
+    run_job(stop_at=3, **EACH_STEP)
+    look = hooks(on_train_batch_start=lambda _: mapped.append(Path('/proc/self/maps').read_text().count('.ckpt')))
+    run_job(stop_at=4, callbacks=[look], **EACH_STEP)
+    return mapped
+
+
+def test_resumed_job_maps_no_checkpoint():
+    """A mapped file that is truncated, or deleted on another machine, kills the process that reads it."""
+    assert run_ranks(1, checkpoints_mapped_after_resuming) == [[0]]

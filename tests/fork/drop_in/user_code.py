@@ -64,6 +64,56 @@ def sample_transcriber():
     return SampleTranscriber()
 
 
+def prediction_gatherer():
+    import torch
+    from lightning.pytorch import Callback
+
+    class PredictionGatherer(Callback):
+        def on_validation_epoch_start(self, trainer, model):
+            self.lengths = []
+
+        def on_validation_batch_end(self, trainer, model, outputs, batch, batch_idx, dataloader_idx=0):
+            self.lengths.append(batch[1])
+            self.folder = trainer.log_dir  # a broadcast
+            model.all_gather(batch[1].sum())
+
+        def on_validation_epoch_end(self, trainer, model):
+            model.all_gather(torch.cat(self.lengths))
+
+    return PredictionGatherer()
+
+
+def tester():
+    import copy
+
+    from lightning.pytorch import Callback
+
+    class Tester(Callback):
+        def on_train_epoch_end(self, trainer, model):
+            if trainer.current_epoch == 0:
+                state, hook, wrapped = copy.copy(trainer.state), model._current_fx_name, trainer.strategy.model
+                trainer.strategy.teardown = lambda: None  # which would take the fit's model off its GPU
+                trainer.test(model, model.val_dataloader(), verbose=False)
+                del trainer.strategy.teardown
+                trainer.state, model._current_fx_name, trainer.strategy.model = state, hook, wrapped
+
+    return Tester()
+
+
+def with_own_setup_and_total(base):
+    class Totalling(base):
+        def setup(self, stage=None):
+            self.words = 0
+
+        def validation_pass(self, batch, *args):
+            scores = super().validation_pass(batch, *args)
+            self.words += self.all_gather(batch[3]).sum() + self.wer.compute()[2]
+            self.wer.reset()
+            return scores
+
+    return Totalling
+
+
 def with_a_penalty_and_a_metric(base):
     import torch
 
@@ -111,6 +161,22 @@ def at_half_volume(base):
     return Quieter
 
 
+def from_a_store(base):
+    import soundfile
+    import torch
+
+    class Store:
+        def process(self, key, **_):
+            return torch.from_numpy(soundfile.read(key, dtype='float32')[0])
+
+    class Stored(base):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.featurizer = Store()
+
+    return Stored
+
+
 def transcribe_first(model, file):
     model.eval()
     model.transcribe([file], verbose=False)
@@ -130,4 +196,8 @@ USER_CODE = {
     'data set subclass': UserCode(subclass=with_own_dataset(at_half_volume), loaders=('plain',)),
     'script that transcribes first': UserCode(before_fit=transcribe_first, changes_weights=True),
     'script that freezes': UserCode(before_fit=freeze_the_front),
+    'callback that gathers': UserCode(callback=prediction_gatherer),
+    'callback that tests': UserCode(callback=tester),
+    'subclass with its own setup': UserCode(subclass=with_own_setup_and_total),
+    'featurizer': UserCode(subclass=with_own_dataset(from_a_store), loaders=('plain',)),
 }

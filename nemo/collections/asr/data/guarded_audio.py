@@ -3,16 +3,19 @@
 
 """Loads one utterance of a plain or tarred data set, and collates those that were usable."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from nemo.collections.asr.data.manifest_screen import ManifestScreen
+from nemo.collections.asr.data.skipped_items import skip_outside_overrides
 from nemo.collections.asr.parts.preprocessing.decoding_watch import DecodingWatch, NotFiniteError
 from nemo.collections.common.data.bad_samples import faults
-from nemo.collections.common.data.bad_samples.findings import DECODED
+from nemo.collections.common.data.bad_samples.findings import DECODED, BadSampleError
 from nemo.collections.common.data.bad_samples.guard import HOUR, check_padding
+from nemo.collections.common.data.bad_samples.machine_faults import found_at, place_of
 from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
 
 
@@ -21,21 +24,34 @@ def guarded_audio(dataset: Any, entry: Any, source: Any, **options: Any) -> Any:
     screen, featurizer = dataset.manifest_screen, dataset.featurizer
     if screen is None:
         return featurizer.process(source, **options)
-    if (entry.duration is None or entry.duration > HOUR) and not _may_decode(screen, entry, source):
-        return None
     guard = screen.sample_guard
     if not guard.is_active:
-        return featurizer.process(source, **options)
+        return featurizer.process(source, **options) if _may_decode(screen, entry, source) else None
+    place, watch = source, DecodingWatch(1)
+    if isinstance(source, str) and not os.path.isabs(source):
+        place = place_of(source, screen.sample(entry.id, source).manifest)
+
+    def decode() -> Any:
+        nonlocal watch
+        found = found_at(place, source)
+        if not _may_decode(screen, entry, found):
+            return None
+        if hasattr(found, 'seek'):
+            found.seek(0)
+        with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
+            return featurizer.process(found, **options)
 
     try:
-        with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
-            audio = featurizer.process(source, **options)
+        if (audio := guard.retries.read(decode, place[0] if isinstance(place, list) else place)) is None:
+            return None
+    except BadSampleError:
+        raise
     except NotFiniteError:
         return _reject(screen, entry, faults.NOT_FINITE)
     except Exception as error:
         if watch.seconds is not None and (fault := guard.length_fault(watch.seconds)):
             return _reject(screen, entry, fault[0], error)
-        if not watch.files_to_come or isinstance(error, MemoryError):
+        if not watch.files_to_come:
             raise  # the file was read, so an augmentor or a setting is at fault
         return _reject(screen, entry, faults.read_fault(error, source, entry.offset), error)
     if getattr(getattr(featurizer, 'augmentor', None), '_pipeline', None) and not faults.is_finite(audio):
@@ -48,10 +64,16 @@ class CollatesUsable:
 
     manifest_screen: ManifestScreen | None = None
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        skip_outside_overrides(cls)
+
     def collate_fn(self, batch: Any) -> Any:
         """Leaves out the skipped ones. A bucket's batch is a list inside a list."""
         usable = [item for item in batch if item is not None and not (isinstance(item, list) and not item)]
         return super().collate_fn(usable) if usable else None  # type: ignore[misc]
+
+    vars(collate_fn)['drops_skipped'] = True
 
 
 def refuse_oversized(signals: Iterable[Any]) -> None:
@@ -64,13 +86,15 @@ def refuse_oversized(signals: Iterable[Any]) -> None:
 
 
 def _may_decode(screen: ManifestScreen, entry: Any, source: Any) -> bool:
-    seconds = entry.duration
-    if seconds is None and screen.has_limits:
+    seconds = entry.duration or None
+    if (seconds is not None and seconds <= HOUR) or not screen.has_limits:
+        return True
+    if seconds is None:
         try:
             seconds = faults.header_seconds(source, entry.offset)
-        except Exception as error:
-            return bool(_reject(screen, entry, faults.read_fault(error, source, entry.offset), error))
-    return seconds is None or screen.admits(seconds, entry.id, entry.audio_file, DECODED)
+        except Exception:
+            return True  # the featurizer then meets the fault, unless it has its own way to read
+    return screen.admits(seconds, entry.id, entry.audio_file, DECODED)
 
 
 def _checked(screen: ManifestScreen, entry: Any, audio: torch.Tensor, decoded: float, rate: int | None) -> Any:

@@ -6,15 +6,16 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from nemo.collections.common.data.bad_samples.faults import header_seconds, read_fault, text_fault
+from nemo.collections.common.data.bad_samples.faults import header_seconds, text_fault
 from nemo.collections.common.data.bad_samples.findings import LISTED, Sample
 from nemo.collections.common.data.bad_samples.guard import Usually, guard_of_new_data
+from nemo.collections.common.data.bad_samples.machine_faults import note_folder_if_present
 from nemo.collections.common.parts.preprocessing.manifest import item_iter
 from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
 
@@ -41,7 +42,8 @@ class ManifestScreen:
     @property
     def has_limits(self) -> bool:
         """Whether a duration has to be known."""
-        return self._least > 0 or min(self._most, self.sample_guard.longest) < inf
+        guard = self.sample_guard
+        return guard.on_bad_sample != 'off' and (self._least > 0 or min(self._most, guard.longest) < inf)
 
     def items(self, manifests: Any, parse_func: Callable[..., Any] | None = None) -> Iterator[dict[str, Any]]:
         """Stands in for ``item_iter``."""
@@ -114,15 +116,16 @@ class ManifestScreen:
     def _passes(self, item: dict[str, Any]) -> bool:
         """A row outside the duration limits passes, for the collection to filter and count."""
         guard, audio = self.sample_guard, item['audio_file']
+        if guard.on_bad_sample == 'off':
+            return True
+        if not self._good and not self.is_tarred:
+            note_folder_if_present(audio)
         if not is_usable_duration(item['duration']):
-            item['duration'] = None
+            item['duration'] = 0 if item['duration'] == 0 >= self._least and not self.is_tarred else None
             if self.has_limits and not self.is_tarred:
-                try:
+                # The row stays, to be judged when it is read: the file may be back by then, or be a store's key.
+                with suppress(Exception):
                     item['duration'] = header_seconds(audio, item['offset'])
-                except Exception as error:
-                    if guard.is_active:
-                        cause = read_fault(error, audio, item['offset'])
-                        return not guard.rejects(self.sample(item['id'], audio), cause, LISTED, error=error)
         seconds = item['duration']
         if seconds is not None and not self._least <= seconds <= self._most:
             return True

@@ -55,7 +55,7 @@ class TarredAudio:
 
     def _wanted_members(self, url: str, met: set[int]) -> Iterator[tuple[Any, str]]:
         last = None
-        for member in members(url):
+        for member in members(url, self._screen.sample_guard.retries):
             stem, extension = os.path.splitext(member.name)
             indices = self._collection.mapping.get(os.path.basename(stem))
             if not indices or not member.info.isreg() or extension.lower() not in self._extensions or stem == last:
@@ -95,11 +95,12 @@ class TarredAudio:
         cause, usually = f"not in its shard, {url!r}", Usually.SKIPPED
         if damage is not None:
             cause, usually = f"its shard can't be read to the end: {url!r}, {damage}", Usually.FAILS
-        for index in np.flatnonzero(self._shard_of_entry == shard):
-            if index not in met:
-                entry = self._collection[int(index)]
-                sample = self._screen.sample(entry.id, entry.audio_file)
-                self._screen.sample_guard.rejects(sample, cause, DECODED, usually, damage)
+        with self._screen.sample_guard.judging_at_the_end():
+            for index in np.flatnonzero(self._shard_of_entry == shard):
+                if index not in met:
+                    entry = self._collection[int(index)]
+                    sample = self._screen.sample(entry.id, entry.audio_file)
+                    self._screen.sample_guard.rejects(sample, cause, DECODED, usually, damage)
 
     def _shard_in_manifest(self, url: str, met: set[int]) -> int | None:
         """Nothing else depends on shard_id, so it is trusted only if it agrees with the members that were found."""

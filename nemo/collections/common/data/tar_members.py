@@ -15,6 +15,8 @@ from typing import Any
 
 import soundfile
 
+from nemo.collections.common.data.bad_samples.io_retries import Retries, RetryingStream
+from nemo.collections.common.data.bad_samples.machine_faults import note_folder_of
 from nemo.collections.common.parts.preprocessing.byte_streams import DAMAGE, decompressed
 from nemo.utils.data_utils import open_best
 
@@ -23,6 +25,7 @@ SHARD_FAULTS = (tarfile.TarError, OSError, *DAMAGE)
 LARGE = 32 * 2**20
 _HEAD = 2**16
 _LENGTH_IN_HEAD = (b'RIFF', b'RF64', b'fLaC', b'riff')
+_NO_RETRIES = Retries()
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Span:
     file: Any
     start: int
     size: int
+    retries: Retries = _NO_RETRIES
 
     def open(self) -> io.BufferedReader:
         """A file that ends where the span does. A decoder would read a truncated member on into the next."""
@@ -41,11 +45,14 @@ class Span:
 class Member:
     """Can be read until the walk moves on. A Span that it has given stays valid."""
 
-    def __init__(self, tar: tarfile.TarFile, info: tarfile.TarInfo, local_path: str | None) -> None:
+    def __init__(
+        self, tar: tarfile.TarFile, info: tarfile.TarInfo, local_path: str | None, retries: Retries = _NO_RETRIES
+    ) -> None:
         self.info, self.name = info, info.name
         self._tar, self._head = tar, b''
         self._stream: Any = None
-        self._in_place = Span(local_path, info.offset_data, info.size) if local_path and not info.sparse else None
+        is_in_place = local_path and not info.sparse
+        self._in_place = Span(local_path, info.offset_data, info.size, retries) if is_in_place else None
         self._content: bytes | Span | None = None
 
     def header(self) -> Any:
@@ -101,12 +108,14 @@ def opened(content: bytes | Span) -> Any:
     return content.open() if isinstance(content, Span) else io.BytesIO(content)
 
 
-def members(url: str) -> Iterator[Member]:
+def members(url: str, retries: Retries = _NO_RETRIES) -> Iterator[Member]:
     """A local, uncompressed tar is walked by seeking. Any other is streamed, and unread members are discarded."""
-    stream = open_best(url, 'rb')
-    try:
-        tar, path = None, getattr(stream, 'name', None)
-        if isinstance(stream, io.BufferedReader) and isinstance(path, str) and os.path.isfile(path):
+    if os.path.isabs(url):
+        note_folder_of(str(url))  # a whole folder of shards that is missing is never a slip in one row
+    stream: Any = RetryingStream(open_best, retries, url)
+    with stream:
+        tar, path = None, stream.local_path
+        if path:
             with suppress(tarfile.ReadError):
                 tar = tarfile.TarFile(fileobj=stream)
             if tar is None:
@@ -114,10 +123,7 @@ def members(url: str) -> Iterator[Member]:
         if tar is None:
             tar, path = tarfile.open(fileobj=decompressed(stream), mode='r|'), None  # noqa: SIM115
         while (info := tar.next()) is not None:
-            yield Member(tar, info, path if info.isreg() else None)
-    finally:
-        with suppress(OSError):  # a pipe's command may complain that it wasn't read to the end
-            stream.close()
+            yield Member(tar, info, path if info.isreg() else None, retries)
 
 
 class _SpanReader(io.RawIOBase):
@@ -125,7 +131,7 @@ class _SpanReader(io.RawIOBase):
         self._span, self._position, self._owns_file = span, 0, isinstance(span.file, str)
         self._file = span.file
         if self._owns_file:
-            self._file = open(span.file, 'rb', buffering=0)  # noqa: SIM115
+            self._file = RetryingStream(open, span.retries, span.file)
 
     def readable(self) -> bool:
         return True
@@ -139,9 +145,10 @@ class _SpanReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         self._file.seek(self._span.start + self._position)
-        count: int = self._file.readinto(memoryview(buffer)[: max(0, self._span.size - self._position)])
-        self._position += count
-        return count
+        data = self._file.read(min(len(buffer), max(0, self._span.size - self._position)))
+        memoryview(buffer).cast('B')[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
     def close(self) -> None:
         if self._owns_file and not isinstance(self._file, str):

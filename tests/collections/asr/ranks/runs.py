@@ -43,7 +43,8 @@ def watcher(run):
             run.scored.clear()
 
         def on_validation_batch_start(self, trainer, model, batch, *_):
-            run.scored.extend(utterances(batch))
+            if not getattr(trainer._active_loop, 'is_filler_step', False):
+                run.scored.extend(utterances(batch))
 
         on_test_batch_start = on_validation_batch_start
 

@@ -10,7 +10,7 @@ from hashlib import sha1
 
 import torch
 
-from nemo.collections.common.data.bad_samples.findings import STAGES, Tally
+from nemo.collections.common.data.bad_samples.findings import STAGES, Sample, Tally
 
 _SUMMED = [f'{kind} {stage}' for kind in ('good', 'skipped', 'bad') for stage in STAGES]
 _SECONDS_BETWEEN_UPDATES = 1
@@ -18,9 +18,15 @@ _epochs = itertools.count()  # all ranks run the same epochs
 
 
 class SharedCounts:
-    """One epoch's counters in the process group's key-value store. The total 'skipped' counts a repeat once."""
+    """One epoch's counters in the process group's key-value store. The total 'skipped' counts a repeat once.
 
-    def __init__(self, world_size: int) -> None:
+    Args:
+        is_own: For each utterance that this rank has announced, whether it was the first to, and so counts it. With
+            the same dict in every epoch, a rank announces an utterance once in a run.
+    """
+
+    def __init__(self, world_size: int, is_own: dict[Sample, bool] | None = None) -> None:
+        self._is_own = {} if is_own is None else is_own
         self.totals: Counter[str] = Counter()
         self._prefix = f'nemo/bad_samples/{next(_epochs)}/' if world_size > 1 else None
         self._sent: Counter[str] = Counter()
@@ -37,7 +43,10 @@ class SharedCounts:
         new = tally.counts - self._sent
         new['distinct'] = 0
         for finding in itertools.islice(tally.skipped.values(), self._announced, None):
-            if self._add(sha1(ascii(finding.sample).encode(), usedforsecurity=False).hexdigest(), 1) == 1:
+            if finding.sample not in self._is_own:
+                digest = sha1(ascii(finding.sample).encode(), usedforsecurity=False).hexdigest()
+                self._is_own[finding.sample] = self._add(digest, 1) == 1
+            if self._is_own[finding.sample]:
                 new.update(skipped=1, distinct=int(finding.counts))
         for name in (*_SUMMED, 'distinct', 'skipped'):
             if new[name] or name == 'skipped' or self.totals['skipped'] or tally.skipped:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
 from torch.utils._pytree import tree_leaves
+from typing_extensions import override
 
 from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
 from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, gather
@@ -18,29 +19,39 @@ class WatchedEvaluation(_EvaluationLoop):
 
     _sets: Any
     _utterances: list[int]
+    _spare: Any = None
 
+    @override
     def run(self) -> Any:
         self._guards: list[Guards] = []
         try:
             return super().run()
         finally:
+            self._spare = None
             for guards in self._guards:
                 guards.collect()
                 guards.start_new_pass()
 
+    @override
     def on_run_start(self) -> None:
         loaders = tree_leaves(self._combined_loader.iterables)  # type: ignore[union-attr]
         self._guards = [Guards([one], self, 'test' if self.trainer.testing else 'validation') for one in loaders]
         super().on_run_start()
 
+    @override
     def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
         guards = self._guards[dataloader_idx]
         guards.collect()
+        if batch is None and guards.all and self._spare is not None and hasattr(self._combined_loader, 'fillers'):
+            batch = self._spare  # so that the other ranks' hooks find this one in their collectives
+            self._combined_loader.fillers.add((dataloader_idx, batch_idx))  # type: ignore[union-attr]
         if batch is not None or not guards.all:
+            self._spare = batch if self.trainer.world_size > 1 else None
             super()._evaluation_step(batch, batch_idx, dataloader_idx, *args)
         elif self.trainer.world_size > 1 and not evaluates_apart(self.trainer):
             raise guards.tally().error("A whole batch is bad, and ranks that evaluate in lockstep can't skip one.")
 
+    @override
     def _on_evaluation_epoch_end(self) -> None:
         trainer = self.trainer
         for guards in self._guards:

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+from typing_extensions import override
 
+from nemo.collections.asr.data.skipped_items import item_or_none
 from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
 from nemo.collections.asr.parts.bad_samples.shared_counts import SharedCounts
 from nemo.collections.asr.parts.distributed.agreed_epochs import has_exact_length
 from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
-from nemo.collections.common.data.bad_samples.findings import FEW, STAGES
+from nemo.collections.common.data.bad_samples.findings import FEW, STAGES, Sample
 from nemo.core.utils.trainer_parts import mixed_in
 
 METRIC = 'train_skipped'
@@ -27,15 +29,17 @@ class WatchedTraining(_TrainingEpochLoop):
     _guards: Guards | None = None
     _step: ExitStack | None = None  # set while a step that must be taken fetches its batch
 
+    @override
     def run(self, data_fetcher: _DataFetcher) -> None:
         guards = Guards(data_fetcher.combined_loader.flattened, self, 'train')
-        self._counts = SharedCounts(self.trainer.world_size)
+        if not self.trainer.current_epoch or not hasattr(self, '_last_epoch'):
+            self._last_epoch: Counter[str] = Counter()
+            self._announced: dict[Sample, bool] = {}
+        self._counts = SharedCounts(self.trainer.world_size, self._announced)
         if not guards.all or not isinstance(data_fetcher, _PrefetchDataFetcher):
             return super().run(data_fetcher)
         self._guards, self._spare, self._empty_in_a_row = guards, None, 0
         self._lengths_are_exact = all(map(has_exact_length, data_fetcher.combined_loader.flattened))
-        if not self.trainer.current_epoch or not hasattr(self, '_last_epoch'):
-            self._last_epoch: Counter[str] = Counter()
         vars(data_fetcher)['_watcher'] = self
         try:
             with mixed_in(data_fetcher, _WatchedFetcher):
@@ -50,6 +54,7 @@ class WatchedTraining(_TrainingEpochLoop):
             guards.start_new_pass()
             self._guards = self._spare = vars(data_fetcher)['_watcher'] = None
 
+    @override
     def advance(self, data_fetcher: _DataFetcher) -> None:
         is_planned = isinstance(data_fetcher, _WatchedFetcher) and self._lengths_are_exact
         with ExitStack() as step:
@@ -77,7 +82,7 @@ class WatchedTraining(_TrainingEpochLoop):
 
     def _any_batch(self, loader: Any) -> Any:
         for index in range(len(loader.dataset)):
-            if (batch := loader.collate_fn([loader.dataset[index]])) is not None:
+            if (batch := loader.collate_fn([item_or_none(loader.dataset, index)])) is not None:
                 return batch
             self.judge()
         raise self._guards.tally().error()  # type: ignore[union-attr]
@@ -89,9 +94,9 @@ class WatchedTraining(_TrainingEpochLoop):
         tally = guards.tally()
         self._counts.update(tally, at_once)
         if self._counts.totals['distinct'] > FEW:
-            # Once an epoch's size is known, a damaged shard doesn't weigh more for being shuffled to the front.
+            # A damaged shard must not weigh more for being near the front. Cut manifests and Shar have no known size.
             known = Counter({f'good {stage}': self._last_epoch[f'good {stage}'] for stage in STAGES})
-            tally.stop_if_too_bad(guards.max_bad_fraction, self._counts.totals | known)
+            tally.stop_if_too_bad(guards.max_bad_fraction, self._counts.totals | known, lambda: guards.size)
 
     def _log_skipped(self) -> None:
         skipped, trainer = self._counts.totals['skipped'], self.trainer
@@ -103,6 +108,7 @@ class WatchedTraining(_TrainingEpochLoop):
 class _WatchedFetcher(_PrefetchDataFetcher):
     _watcher: WatchedTraining
 
+    @override
     def __next__(self) -> Any:
         while True:
             try:

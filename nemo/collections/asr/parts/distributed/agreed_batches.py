@@ -3,11 +3,14 @@
 
 """One epoch's training batches, as many on each rank as the fullest rank has."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
+from typing_extensions import override
 
 from nemo.collections.asr.parts.distributed.exchange import ranks_can_work_alone
 from nemo.utils import logging, logging_mode
@@ -21,6 +24,16 @@ def numbers_by_rank(own: int, trainer: Trainer) -> list[int]:
     numbers[trainer.global_rank] = own
     torch.distributed.all_reduce(numbers)
     return numbers.tolist()
+
+
+class StatesBeforeReadingAhead(CombinedLoader):
+    """Has a checkpoint hold the loaders' ``state_dict`` as of the last step, or a resumed job would lose a batch."""
+
+    _states_before_reading_ahead: list[dict[str, Any]]
+
+    @override
+    def _state_dicts(self) -> list[dict[str, Any]]:
+        return self._states_before_reading_ahead
 
 
 class AgreedBatches:
@@ -53,6 +66,8 @@ class AgreedBatches:
         return self._spare
 
     def _read_ahead(self) -> None:
+        if (loaders := self._trainer.fit_loop._combined_loader) is not None:
+            vars(loaders)['_states_before_reading_ahead'] = copy.deepcopy(CombinedLoader._state_dicts(loaders))
         self._ahead = self._next_own()
         self._ranks_with_data = numbers_by_rank(self._ahead is not None, self._trainer)
         self.done = not any(self._ranks_with_data)

@@ -3,7 +3,7 @@
 
 """Training epochs that end where the data does, at the same step on all ranks."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from math import ceil, inf
 from typing import Any
 
@@ -12,12 +12,18 @@ from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from torch.nn.modules.batchnorm import _BatchNorm
+from typing_extensions import override
 
 from nemo.collections.asr.data.tarred_sets import tarred_sets
-from nemo.collections.asr.parts.distributed.agreed_batches import AgreedBatches, numbers_by_rank
+from nemo.collections.asr.parts.distributed.agreed_batches import (
+    AgreedBatches,
+    StatesBeforeReadingAhead,
+    numbers_by_rank,
+)
 from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
 from nemo.collections.asr.parts.utils.epoch_length import user_set_no_limit
 from nemo.collections.common.data.lhotse.pipeline import repeats, sampler_of
+from nemo.core.utils.trainer_parts import mixed_in
 from nemo.utils import logging
 
 
@@ -29,12 +35,15 @@ class AgreedEpochs(_TrainingEpochLoop):
 
     _batches: AgreedBatches | None = None
 
+    @override
     def run(self, data_fetcher: _DataFetcher) -> None:
         try:
-            super().run(data_fetcher)
+            with ExitStack() as self._for_the_epoch:
+                super().run(data_fetcher)
         finally:
             self._batches = None
 
+    @override
     def on_run_start(self, data_fetcher: _DataFetcher) -> None:
         super().on_run_start(data_fetcher)
         loaders = data_fetcher.combined_loader.flattened
@@ -47,10 +56,12 @@ class AgreedEpochs(_TrainingEpochLoop):
             self._read_past_length(data_fetcher)
         saved_at_its_end = self.restarting and self.batch_progress.is_last_batch
         self._batches = AgreedBatches(iter(()) if saved_at_its_end else data_fetcher, self.trainer)
+        self._for_the_epoch.enter_context(mixed_in(data_fetcher.combined_loader, StatesBeforeReadingAhead))
         if self._batches.first_rank_with_data is None and not self.restarting:
             logging.warning("No rank has a training batch. Check train_ds: its manifest, durations and drop_last.")
             self.trainer.fit_loop.max_batches = 0  # or a run that is limited by max_steps would never end
 
+    @override
     def advance(self, data_fetcher: _DataFetcher) -> None:
         batches: Any = self._batches
         if batches is None:
@@ -62,11 +73,13 @@ class AgreedEpochs(_TrainingEpochLoop):
             # DDP gives everyone rank 0's statistics, and those are saved. Without any data they would never move.
             _share_batch_statistics(model, batches.first_rank_with_data)
 
+    @override
     def _num_ready_batches_reached(self) -> bool:
         if self._batches is None:
             return super()._num_ready_batches_reached()
         return self.batch_progress.is_last_batch
 
+    @override
     def _should_check_val_fx(self, data_fetcher: _DataFetcher) -> bool:
         trainer, due = self.trainer, super()._should_check_val_fx(data_fetcher)
         if self._batches is None or not self._should_check_val_epoch():

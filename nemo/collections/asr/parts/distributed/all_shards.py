@@ -10,6 +10,7 @@ from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.trainer.connectors.data_connector import _DataConnector
 from lightning.pytorch.trainer.states import RunningStage
+from typing_extensions import override
 
 from nemo.collections.asr.data.shard_shares import shard_lists
 from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, ranks_can_work_alone
@@ -21,6 +22,7 @@ _TOLERATED_OVERRUN = 1.02
 class ReadAllShards(_DataConnector):
     """Elsewhere, as in a LightningModule that only borrows a data set, uneven ranks would hang."""
 
+    @override
     def _prepare_dataloader(self, dataloader: object, shuffle: bool, mode: RunningStage) -> object:
         training = mode == RunningStage.TRAINING
         if (ranks_can_work_alone if training else evaluates_apart)(self.trainer):
@@ -38,6 +40,7 @@ class ReadAllShards(_DataConnector):
 class ReportShortSchedule(_TrainingEpochLoop):
     """A schedule given in epochs assumes shards of one size. Only an epoch shows how large the fullest rank's are."""
 
+    @override
     def run(self, data_fetcher: _DataFetcher) -> None:
         super().run(data_fetcher)
         trainer: Any = self.trainer

@@ -1,19 +1,22 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Loaders that give one rank every n-th of the batches that one process would get."""
+"""Loaders that give one rank its share of the batches that one process would get."""
 
 import copy
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
+from lhotse import CutSet
 from lhotse.dataset import IterableDatasetWrapper
 from lhotse.dataset.sampling.base import CutSampler
 from lhotse.lazy import LazyInfiniteApproximateMultiplexer, LazyIteratorChain, LazyRepeater
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch.utils.data import (
+    BatchSampler,
     ChainDataset,
     DataLoader,
     DistributedSampler,
@@ -21,11 +24,11 @@ from torch.utils.data import (
     RandomSampler,
     Sampler,
     SequentialSampler,
-    get_worker_info,
 )
 
 from nemo.collections.asr.data.audio_to_text import BucketingDataset
 from nemo.collections.asr.data.shard_shares import ShardList
+from nemo.collections.asr.parts.distributed.even_steps import Filler, Sizes, even_steps
 from nemo.collections.common.data.lhotse.pipeline import rebuilt, sampler_of
 from nemo.utils import webdataset as wds
 
@@ -38,15 +41,35 @@ _LOADER_SETTINGS = (
 
 
 class DealtSampler(Sampler[Any]):
-    """Every n-th item of a sampler whose items are whole batches."""
+    """One rank's share of a sampler whose items are whole batches.
 
-    def __init__(self, sampler: Iterable[Any], rank: int, world_size: int) -> None:
-        self.sampler, self._rank, self._world_size = sampler, rank, world_size
+    Args:
+        sizes: None if an item is the index of a ready-made batch, which can't be split.
+    """
+
+    def __init__(self, sampler: Iterable[Any], rank: int, world_size: int, sizes: Sizes | None = None) -> None:
+        self.sampler, self._rank, self._world_size, self._sizes = sampler, rank, world_size, sizes
+        self.filler_step: int | None = None
 
     def __iter__(self) -> Iterator[Any]:
         # Lhotse's sources count their finished passes into their seeds, and a rank may stop before the end.
         fresh = rebuilt(self.sampler, lambda stage: stage) if isinstance(self.sampler, CutSampler) else self.sampler
-        return islice(fresh, self._rank, None, self._world_size)
+        self.filler_step = None
+        return self._own(iter(fresh))
+
+    def _own(self, batches: Iterator[Any]) -> Iterator[Any]:
+        are_cuts = False
+
+        def items_of(batch: Any) -> list[Any]:
+            nonlocal are_cuts
+            are_cuts = isinstance(batch, CutSet)
+            return list(batch) if self._sizes else [batch]
+
+        steps = even_steps(map(items_of, batches), self._rank, self._world_size, self._sizes or Sizes.FIXED)
+        for step, items in enumerate(steps):
+            if isinstance(items, Filler):
+                self.filler_step, items = step, items.batch
+            yield CutSet(items) if are_cuts else items if self._sizes else items[0]
 
     def set_epoch(self, epoch: int) -> None:
         """Passes Lightning's call on."""
@@ -54,10 +77,41 @@ class DealtSampler(Sampler[Any]):
             self.sampler.set_epoch(epoch)
 
 
-def deal(loader: Loader, rank: int, world_size: int) -> Loader:
-    """This rank's share of a map-style loader that has all the batches."""
+def deal(loader: Loader, rank: int, world_size: int, same_sizes: bool = True) -> Loader:
+    """This rank's share of a map-style loader that has all the batches.
+
+    Args:
+        same_sizes: False for a Lhotse loader whose ranks' batches would differ in size anyway.
+    """
     name = 'sampler' if loader.batch_sampler is None else 'batch_sampler'
-    return _altered(loader, **{name: DealtSampler(getattr(loader, name), rank, world_size)})
+    sampler = getattr(loader, name)
+    sizes = Sizes.BUCKETED if name == 'batch_sampler' else None
+    if type(sampler) is BatchSampler or hasattr(sampler, 'micro_batch_size'):
+        sizes = Sizes.FIXED
+    elif isinstance(sampler, CutSampler) and not _gives_tuples(sampler):
+        sizes = Sizes.FIXED if same_sizes and _has_a_fixed_size(sampler) else Sizes.FREE
+    return _altered(loader, **{name: DealtSampler(sampler, rank, world_size, sizes)})
+
+
+def steps_in(loader: Loader, world_size: int) -> float:
+    """How many steps each rank takes once a map-style loader is dealt. Infinite if only dealing it tells."""
+    batches = loader.batch_sampler
+    if type(batches) is not BatchSampler:
+        return math.inf
+    count = len(batches) * batches.batch_size if batches.drop_last else len(batches.sampler)  # type: ignore[arg-type]
+    rounds, rest = divmod(count, world_size * batches.batch_size)
+    return rounds + (rest >= world_size) + bool(rest % world_size)
+
+
+def _gives_tuples(sampler: CutSampler) -> bool:
+    sources = getattr(sampler, 'cuts', None)
+    return (isinstance(sources, tuple | list) and len(sources) > 1) or not getattr(sampler, 'merge_batches', True)
+
+
+def _has_a_fixed_size(sampler: CutSampler) -> bool:
+    limits = getattr(sampler, 'constraint', None) or sampler
+    budgets = [getattr(limits, name, None) for name in ('max_duration', 'max_tokens')]
+    return bool(getattr(limits, 'max_cuts', None)) and not any(budgets)
 
 
 def whole_map_loader(loader: Loader) -> Loader | None:
@@ -87,7 +141,8 @@ def deal_tarred(loader: Loader, rank: int, world_size: int, bucket_order: Any) -
     if bucket_order is not None:
         samples.rnd_gen = copy.deepcopy(bucket_order)
     batches = _DealtTarredBatches(samples, loader.batch_size or 1, loader.drop_last, rank, world_size)
-    return DataLoader(batches, batch_size=None, **_settings(loader))
+    settings: dict[str, Any] = _settings(loader) | {'collate_fn': partial(_collated, loader.collate_fn)}
+    return DataLoader(batches, batch_size=None, **settings)
 
 
 def _whole_sampler(sampler: Any) -> Any:
@@ -114,20 +169,33 @@ def _once_and_unsplit(stage: Any) -> Any:
     return LazyIteratorChain(*stage.iterators) if isinstance(stage, LazyInfiniteApproximateMultiplexer) else stage
 
 
-class _DealtTarredBatches(IterableDataset[list[Any]]):
+class _DealtTarredBatches(IterableDataset[Any]):
     def __init__(self, samples: Iterable[Any], batch_size: int, drop_last: bool, rank: int, world_size: int) -> None:
         self._samples, self._batch_size, self._drop_last = samples, batch_size, drop_last
         self._rank, self._world_size = rank, world_size
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        samples, worker = iter(self._samples), get_worker_info()
-        # Workers start at different ranks, or rank 0 would get each one's odd batch.
-        for turn in count(worker.id if worker else 0):
-            batch = list(islice(samples, self._batch_size))
-            if len(batch) < (self._batch_size if self._drop_last else 1):
-                return
-            if turn % self._world_size == self._rank:
-                yield _decoded(batch)
+    def __iter__(self) -> Iterator[Any]:
+        """Each worker deals the batches of its own shards, which are the same on all ranks."""
+        batches = self._whole_batches()
+        if (first := next(batches, None)) is None:
+            return
+        batches = chain([first], batches)
+        in_buckets = self._batch_size == 1 and isinstance(first[0], list)  # each with its own batch size
+        if in_buckets:
+            batches = (batch[0] for batch in batches)
+        for step in even_steps(batches, self._rank, self._world_size, Sizes.BUCKETED if in_buckets else Sizes.FIXED):
+            samples = list(step.batch if isinstance(step, Filler) else step)
+            decoded = _decoded([samples] if in_buckets else samples)
+            yield Filler(decoded) if isinstance(step, Filler) else decoded
+
+    def _whole_batches(self) -> Iterator[list[Any]]:
+        samples = iter(self._samples)
+        while len(batch := list(islice(samples, self._batch_size))) >= (self._batch_size if self._drop_last else 1):
+            yield batch
+
+
+def _collated(collate: Callable[[Any], Any], samples: Any) -> Any:
+    return Filler(collate(samples.batch)) if isinstance(samples, Filler) else collate(samples)
 
 
 def _undecoded(dataset: Any) -> Any:

@@ -1,17 +1,18 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Has each evaluation utterance scored once, in the batch that one process would score it in.
+"""Has each evaluation utterance scored once, in steps that are alike on all ranks.
 
 Loaders are built for training, where the ranks need equal batch counts: samplers pad, Lhotse repeats a cut, and tarred
 Lhotse data comes whole on every rank, for ever. Evaluation takes the batches of one process instead, and deals them
-out in turn. So padding, ``drop_last`` and rounding are the same on any number of ranks.
+out in turn. So ``drop_last`` drops the same on any number of ranks, and only the last batches are made anew.
 """
 
 import math
 import os
 import warnings
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +22,14 @@ from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batch
 from lightning.pytorch.utilities import CombinedLoader
 from torch.utils._pytree import tree_unflatten
 from torch.utils.data import DataLoader, DistributedSampler
+from typing_extensions import override
 
+from nemo.collections.asr.data.shard_shares import shard_lists
 from nemo.collections.asr.data.tarred_sets import tarred_sets
 from nemo.collections.asr.parts.distributed import dealt_batches
+from nemo.collections.asr.parts.distributed.even_steps import Filler, MatchedSteps
 from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, gather
+from nemo.collections.asr.parts.distributed.filler_step import counting_for_nothing
 from nemo.collections.common.data.lhotse.pipeline import sampler_of, stages
 from nemo.collections.common.data.lhotse.stream_order import StreamOrder, is_split
 
@@ -42,6 +47,7 @@ class _Description:
 class EvaluationShares(_EvaluationLoop):
     """A loader that holds different data on each rank, or picks it in a way of its own, is used as it is."""
 
+    @override
     def setup_data(self) -> None:
         before = self._combined_loader
         if not evaluates_apart(self.trainer):
@@ -50,7 +56,7 @@ class EvaluationShares(_EvaluationLoop):
             warnings.filterwarnings('ignore', 'Using `DistributedSampler`')  # about padding that doesn't happen
             super().setup_data()
         loaders = self._combined_loader
-        if loaders is None or loaders is before:
+        if loaders is None or loaders is before or not self._is_sequential:
             return
         by_rank = gather([_describe(loader) for loader in loaders.flattened], self.trainer)
         shares = []
@@ -59,6 +65,13 @@ class EvaluationShares(_EvaluationLoop):
             share, self._max_batches[index] = self._share(loader, self._max_batches[index], descriptions)
             shares.append(share)
         self._combined_loader = _Shares(loaders, shares)
+
+    @override
+    def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
+        self.is_filler_step = (dataloader_idx, batch_idx) in getattr(self._combined_loader, 'fillers', ())
+        model = self.trainer.lightning_module
+        with counting_for_nothing(model, self._results) if self.is_filler_step else nullcontext():
+            super()._evaluation_step(batch, batch_idx, dataloader_idx, *args)
 
     def _share(self, loader: Any, planned: Limit, descriptions: list[_Description]) -> tuple[Any, Limit]:
         """This rank's loader, and the most batches to take from it."""
@@ -73,20 +86,24 @@ class EvaluationShares(_EvaluationLoop):
             if world_size == 1 or not (same_everywhere or is_split(sampler)):
                 return whole, planned
             order.impose(whole.sampler)
-            return dealt_batches.deal(whole, rank, world_size), planned
+            return dealt_batches.deal(whole, rank, world_size, same_sizes=not is_split(sampler)), planned
 
         if sets := tarred_sets(loader):
             if planned and (isinstance(limit, int) or limit == 1):
                 planned = limit if isinstance(limit, int) else math.inf  # each worker may end on a short batch
             if world_size > 1 and same_everywhere and all(map(_shards, sets)):
                 return dealt_batches.deal_tarred(loader, rank, world_size, order), planned
-            return loader, planned
 
-        if world_size > 1 and isinstance(loader, DataLoader) and not has_iterable_dataset(loader):
+        elif world_size > 1 and isinstance(loader, DataLoader) and not has_iterable_dataset(loader):
             splits = isinstance(loader.sampler, DistributedSampler) and loader.sampler.num_replicas == world_size
             if (splits or same_everywhere) and (unsplit := dealt_batches.whole_map_loader(loader)) is not None:
-                most = math.ceil(len(unsplit) / world_size)
-                return dealt_batches.deal(unsplit, rank, world_size), _parse_num_batches(self._stage, most, limit)
+                rounds = math.ceil(len(unsplit) / world_size)
+                if (planned := _parse_num_batches(self._stage, rounds, limit)) == rounds:
+                    planned = dealt_batches.steps_in(unsplit, world_size)
+                return dealt_batches.deal(unsplit, rank, world_size), planned
+
+        if any(shards.imbalance > 1 for shards in shard_lists(getattr(loader, 'dataset', None))):
+            return MatchedSteps(loader, trainer), planned  # or the odd shards would give some ranks more steps
         return loader, planned
 
 
@@ -96,11 +113,21 @@ class _Shares(CombinedLoader):
     def __init__(self, loaders: CombinedLoader, shares: list[Any]) -> None:
         super().__init__(tree_unflatten(shares, loaders._spec), loaders._mode)
         self._flattened, self._spec, self._iterables = shares, loaders._spec, loaders.iterables
+        self.fillers: set[tuple[int, int]] = set()  # by loader and step
+
+    def __iter__(self) -> '_Shares':
+        self.fillers = set()
+        return super().__iter__()
+
+    def __next__(self) -> tuple[Any, int, int]:
+        batch, step, index = super().__next__()
+        samplers = (getattr(self._flattened[index], name, None) for name in ('sampler', 'batch_sampler'))
+        if isinstance(batch, Filler) or any(getattr(sampler, 'filler_step', None) == step for sampler in samplers):
+            self.fillers.add((index, step))
+        return batch.batch if isinstance(batch, Filler) else batch, step, index
 
     def __len__(self) -> int:
-        if self._mode == 'sequential':
-            raise NotImplementedError  # or Lightning would stop at the sum of lengths that aren't exact
-        return super().__len__()
+        raise NotImplementedError  # or Lightning would stop at the sum of lengths that aren't exact
 
 
 def _describe(loader: Any) -> _Description:

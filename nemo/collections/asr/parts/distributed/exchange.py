@@ -5,6 +5,7 @@
 
 import io
 import pickle
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
 Value = TypeVar('Value')
+_LOCKSTEP = 'evaluate_in_lockstep'
 
 
 def ranks_can_work_alone(trainer: Trainer) -> bool:
@@ -23,8 +25,20 @@ def ranks_can_work_alone(trainer: Trainer) -> bool:
 
 
 def evaluates_apart(trainer: Trainer) -> bool:
-    """Whether evaluation steps may differ in number. A model whose steps need all ranks sets the attribute."""
-    return ranks_can_work_alone(trainer) and not getattr(trainer.lightning_module, 'evaluate_in_lockstep', False)
+    """Whether evaluation steps may differ in number. A model's class or config can ask for lockstep instead.
+
+    Raises:
+        ValueError: If the config's value is neither true nor false.
+    """
+    model, split = trainer.lightning_module, 'test_ds' if trainer.testing else 'validation_ds'
+    config = getattr(model, '_cfg', None) or {}
+    sections = {f'model.{split}': config.get(split), 'model': config}
+    for name, section in sections.items():
+        if isinstance(section, Mapping) and (value := section.get(_LOCKSTEP)) is not None:
+            if not isinstance(value, bool):
+                raise ValueError(f"{name}.{_LOCKSTEP} is {value!r}. Set it to true or false.")
+            return ranks_can_work_alone(trainer) and not value
+    return ranks_can_work_alone(trainer) and not getattr(model, _LOCKSTEP, False)
 
 
 def gather(value: Value, trainer: Trainer) -> list[Value]:

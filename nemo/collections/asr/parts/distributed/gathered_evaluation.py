@@ -8,18 +8,18 @@ nothing that happens once a batch may issue one. Steps score their own batch. At
 step's outputs, so that ``multi_validation_epoch_end`` sees the list that one process would have made.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
 from torch.nn.parallel import DistributedDataParallel
-from torchmetrics import Metric
+from typing_extensions import override
 
 from nemo.collections.asr.parts.distributed.evaluation_sets import EvaluationSets
 from nemo.collections.asr.parts.distributed.exchange import evaluates_apart, gather
+from nemo.collections.asr.parts.distributed.local_metrics import metrics_on_this_rank
 from nemo.collections.asr.parts.distributed.step_logs import UnsyncedResults, put_step_logs, take_step_logs
 from nemo.collections.asr.parts.distributed.step_outputs import Entry, StepOutputs, count_utterances, outputs_added
 from nemo.core.utils.trainer_parts import mixed_in
@@ -37,6 +37,7 @@ class GatheredEvaluation(_EvaluationLoop):
     """In lockstep, as with a sharded model, steps keep syncing, and only the utterances are counted over all ranks."""
 
     _any_rank_has_batches = False
+    is_filler_step = False  # a part that pads sets it
 
     @property
     def _apart(self) -> bool:
@@ -48,10 +49,12 @@ class GatheredEvaluation(_EvaluationLoop):
         return EvaluationSets(model, self.num_dataloaders, from_config=self._data_source.instance is model)
 
     @property
+    @override
     def skip(self) -> bool:
         """A rank without batches takes part too, unless all are without."""
         return not (self._max_batches and self._any_rank_has_batches)
 
+    @override
     def setup_data(self) -> None:
         model, loaders = self.trainer.lightning_module, self._combined_loader
         allowed = model.allow_zero_length_dataloader_with_multiple_devices
@@ -68,10 +71,12 @@ class GatheredEvaluation(_EvaluationLoop):
             for index in range(self.num_dataloaders):
                 self._sets.warn_of_empty(index)
 
+    @override
     def run(self) -> Any:
         with ExitStack() as self._during_steps:
             return super().run()
 
+    @override
     def on_run_start(self) -> None:
         model = self.trainer.lightning_module
         self._sets.name_unnamed()
@@ -81,19 +86,23 @@ class GatheredEvaluation(_EvaluationLoop):
         self._steps: list[_Step] = []
         if self._apart:
             _share_rank_zeros_buffers(self.trainer.strategy.model)
-            self._during_steps.enter_context(_metrics_on_this_rank(model))
+            self._during_steps.enter_context(metrics_on_this_rank(model))
             self._during_steps.enter_context(mixed_in(self._results, UnsyncedResults))
 
+    @override
     def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
         with outputs_added(self.trainer.lightning_module) as outputs:
             super()._evaluation_step(batch, batch_idx, dataloader_idx, *args)
-        self._steps.append(_Step(dataloader_idx, batch_idx, count_utterances(batch), outputs))
+        if not self.is_filler_step:
+            self._steps.append(_Step(dataloader_idx, batch_idx, count_utterances(batch), outputs))
 
+    @override
     def _store_dataloader_outputs(self) -> None:
         """Lightning finishes a set's logged values when this rank leaves the set. They are complete only later."""
         if not self._apart:
             super()._store_dataloader_outputs()
 
+    @override
     def on_run_end(self) -> Any:
         self._during_steps.close()
         steps = self._gather_steps() if self._apart else self._steps
@@ -106,6 +115,7 @@ class GatheredEvaluation(_EvaluationLoop):
 
         model: Any = self.trainer.lightning_module
         sets = range(self.num_dataloaders if self._is_sequential else 1)
+        outer = model._empty_evaluation_sets  # a callback may start one evaluation inside another
         model._empty_evaluation_sets = set(sets) - {step.dataloader_idx for step in steps}
         for index in sorted(model._empty_evaluation_sets):
             self._sets.warn_of_empty(index)
@@ -113,10 +123,11 @@ class GatheredEvaluation(_EvaluationLoop):
         try:
             return super().on_run_end()
         finally:
-            del model._empty_evaluation_sets
+            model._empty_evaluation_sets = outer
             if self._apart:
                 take_step_logs(self._results)  # the next run's steps log afresh
 
+    @override
     def _on_evaluation_epoch_end(self) -> None:
         self._sets.log_counts('utterances', self._utterances)
         super()._on_evaluation_epoch_end()
@@ -141,21 +152,3 @@ def _share_rank_zeros_buffers(model: torch.nn.Module | None) -> None:
         if model.will_sync_module_buffers():
             model._sync_buffers()
         model.require_forward_param_sync = False
-
-
-@contextmanager
-def _metrics_on_this_rank(model: torch.nn.Module) -> Iterator[None]:
-    # Of torchmetrics' switches, only this one survives a call to the metric's forward().
-    checks = [(metric, metric.distributed_available_fn) for metric in model.modules() if isinstance(metric, Metric)]
-    for metric, _ in checks:
-        metric.distributed_available_fn = _never
-    try:
-        yield
-    finally:
-        for metric, check in checks:
-            metric.distributed_available_fn = check
-            metric._computed = None  # a step may have left this rank's value in the cache
-
-
-def _never() -> bool:
-    return False

@@ -8,11 +8,13 @@ from typing import Any
 from lhotse.dataset.sampling.base import CutSampler
 from lightning.pytorch.trainer.connectors.data_connector import _DataConnector
 from torch.utils.data import DataLoader
+from typing_extensions import override
 
 
 class KeepLhotseSamplers(_DataConnector):
     """A Lhotse sampler is a distributed one already, and lacks the length that Lightning's wrapper needs."""
 
+    @override
     def _requires_distributed_sampler(self, dataloader: DataLoader[Any]) -> bool:
         sampler = dataloader.sampler
         if not isinstance(sampler, CutSampler):

@@ -9,6 +9,7 @@ from typing import Any
 from lightning.fabric.utilities.types import _Stateful
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+from typing_extensions import override
 
 from nemo.collections.asr.parts.distributed.agreed_epochs import _repeats, has_exact_length
 from nemo.core.utils.agreed_saves import from_rank_zero
@@ -23,6 +24,7 @@ class ReadPastTakenBatches(_TrainingEpochLoop):
     # Beyond this, a job with a time limit might spend all of it here.
     most_seconds_to_read = 600.0
 
+    @override
     def on_run_start(self, data_fetcher: _DataFetcher) -> None:
         progress, planned = self.batch_progress.current, data_fetcher.length
         if not (self.restarting and progress.ready and self._only_data_ends_the_epoch(data_fetcher)):

@@ -8,6 +8,7 @@ from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.trainer.connectors.data_connector import _DataConnector
 from lightning.pytorch.trainer.states import RunningStage
+from typing_extensions import override
 
 from nemo.collections.common.data.lhotse.pipeline import sampler_of
 from nemo.collections.common.data.lhotse.stream_order import StreamOrder, is_split
@@ -16,6 +17,7 @@ from nemo.collections.common.data.lhotse.stream_order import StreamOrder, is_spl
 class ShuffleFirstEpochAlike(_DataConnector):
     """Lightning starts the first pass as soon as it has the loader, before any epoch does."""
 
+    @override
     def _prepare_dataloader(self, dataloader: object, shuffle: bool, mode: RunningStage) -> object:
         if mode == RunningStage.TRAINING:
             _take_rank_zeros_order(dataloader, self.trainer)
@@ -25,6 +27,7 @@ class ShuffleFirstEpochAlike(_DataConnector):
 class ShuffleLaterEpochsAlike(_TrainingEpochLoop):
     """Draws a new order for each further pass."""
 
+    @override
     def on_run_start(self, data_fetcher: _DataFetcher) -> None:
         if self.trainer.current_epoch > 0 and not self.restarting:
             for loader in data_fetcher.combined_loader.flattened:

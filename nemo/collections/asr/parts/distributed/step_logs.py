@@ -18,11 +18,13 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import (
     _ResultMetric,
     _Sync,
 )
+from typing_extensions import override
 
 
 class UnsyncedResults(_ResultCollection):
     """Keeps what is logged on this rank."""
 
+    @override
     def log(self, *args: Any, **kwargs: Any) -> None:
         super().log(*args, **{**kwargs, 'sync_dist': False})
 
@@ -37,16 +39,20 @@ class StepLog:
     weight: int
 
 
+def pop_step_results(results: _ResultCollection) -> dict[str, _ResultMetric]:
+    """Removes everything that steps and batch hooks have logged."""
+    keys = [key for key, metric in results.items() if '_step' in metric.meta.fx or '_batch_' in metric.meta.fx]
+    return {key: results.pop(key) for key in keys}
+
+
 def take_step_logs(results: _ResultCollection) -> list[StepLog]:
-    """Removes everything that steps and batch hooks have logged, and gives what they logged for the epoch."""
+    """The same, and gives what they logged for the epoch."""
     logs = []
-    for key, metric in list(results.items()):
-        if '_step' in metric.meta.fx or '_batch_' in metric.meta.fx:
-            del results[key]
-            if metric.meta.on_epoch and not metric.has_reset:
-                weight = int(getattr(metric, 'cumulated_batch_size', 1))
-                value = metric.value / weight if metric.is_tensor else None
-                logs.append(StepLog(key, replace(metric.meta, _sync=None), value, weight))
+    for key, metric in pop_step_results(results).items():
+        if metric.meta.on_epoch and not metric.has_reset:
+            weight = int(getattr(metric, 'cumulated_batch_size', 1))
+            value = metric.value / weight if metric.is_tensor else None
+            logs.append(StepLog(key, replace(metric.meta, _sync=None), value, weight))
     return logs
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
+from typing_extensions import override
 
 from nemo.collections.asr.losses import AngularSoftmaxLoss, BCELoss, CTCLoss
 from nemo.collections.asr.losses.rnnt import RNNTLoss
@@ -27,6 +28,7 @@ _MAIN_LOSS_ATTRIBUTES = ('eval_loss', 'transf_loss', 'loss')
 class WeightedLosses(_EvaluationLoop):
     """Turns the losses in each step's output into ``BatchLoss`` tensors."""
 
+    @override
     def _evaluation_step(self, batch: Any, *args: Any) -> None:
         model: Any = self.trainer.lightning_module
         main = next((getattr(model, name) for name in _MAIN_LOSS_ATTRIBUTES if hasattr(model, name)), None)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from lightning.pytorch.trainer.connectors.data_connector import _DataConnector
 from lightning.pytorch.trainer.states import RunningStage
 from torch.utils.data import DataLoader
+from typing_extensions import override
 
 from nemo.collections.asr.parts.preprocessing.multichannel import TooManyChannelsError, refuse_multichannel
 
@@ -31,6 +32,7 @@ def require_mono(loader: Loader, model: Any) -> Loader:
 class RequireMono(_DataConnector):
     """Does so for every loader of a Trainer."""
 
+    @override
     def _prepare_dataloader(self, dataloader: object, shuffle: bool, mode: RunningStage) -> object:
         return super()._prepare_dataloader(require_mono(dataloader, self.trainer.lightning_module), shuffle, mode)
 

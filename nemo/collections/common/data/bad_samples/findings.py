@@ -4,7 +4,7 @@
 """What is known of one bad utterance, and the totals that tell a few bad files from a wrong mount."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,13 +67,15 @@ class Tally:
         total.counts['distinct'] = sum(finding.counts for finding in total.skipped.values())
         return total
 
-    def stop_if_too_bad(self, limit: float, counts: Mapping[str, int] | None = None) -> None:
-        """Judges by its own counts, or by those of all ranks."""
+    def stop_if_too_bad(
+        self, limit: float, counts: Mapping[str, int] | None = None, size: Callable[[], int] = int
+    ) -> None:
+        """Judges by its own counts, or by those of all ranks. ``size`` gives the set's utterances, or 0 if unknown."""
         counts = Counter(counts or self.counts)
         good_share = 1.0
         for stage in STAGES:
             good_share *= 1 - counts[f'bad {stage}'] / max(1, counts[f'good {stage}'] + counts[f'skipped {stage}'])
-        if counts['distinct'] > FEW and 1 - good_share > limit + 1e-9:
+        if counts['distinct'] > FEW and 1 - good_share > limit + 1e-9 and counts['distinct'] > limit * size():
             raise self.error(
                 f"{counts['distinct']} utterances are bad, which is {1 - good_share:.1%} of those read and more than "
                 f"max_bad_fraction={limit}. Raise that key only if this is expected."

@@ -14,15 +14,18 @@ from operator import eq
 from typing import Any
 
 from nemo.collections.common.data.bad_samples.findings import BadSampleError, Finding, Sample
+from nemo.collections.common.data.bad_samples.io_retries import Retries
 from nemo.collections.common.data.bad_samples.ledger import Ledger
+from nemo.collections.common.data.bad_samples.machine_faults import is_machine_fault
 from nemo.core.utils.data_purpose import Purpose, current_purpose
 
 HOUR = 3600
 # Each key's default, its check, and what it asks for.
 _SETTINGS: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
-    'on_bad_sample': (None, lambda value: value in ('error', 'skip'), "error or skip"),
+    'on_bad_sample': (None, lambda value: value in ('error', 'skip', 'off'), "error or skip, or off for no checks"),
     'max_bad_fraction': (0.05, lambda value: isinstance(value, int | float) and 0 <= value <= 1, "between 0 and 1"),
     'max_batch_mib': (4096, lambda value: isinstance(value, int | float) and value > 0, "a positive number"),
+    'io_retry_seconds': (120, lambda value: isinstance(value, int | float) and value >= 0, "0 or more"),
 }
 # A stream that repeats and has nothing usable would never give a batch for the Trainer to judge.
 _LONGEST_BAD_RUN = 10_000
@@ -45,18 +48,25 @@ class SampleGuard:
 
     def __init__(self, config: Mapping[str, Any] | None = None, purpose: Purpose | None = None) -> None:
         config = config or {}
-        self.on_bad_sample, self.max_bad_fraction, self.max_batch_mib = (_setting(config, key) for key in _SETTINGS)
+        settings = (_setting(config, key) for key in _SETTINGS)
+        self.on_bad_sample, self.max_bad_fraction, self.max_batch_mib, self.io_retry_seconds = settings
         self.has_max_duration = config.get('max_duration') is not None
         self.purpose = purpose
         self.frames_per_token = 1  # the least that the model needs
         self.reads_text = False  # whether a Lhotse loader's transcripts are tokenised
         self.ledger = Ledger()
+        self.last_skipped: Finding | None = None
         self._bad_run, self._judges = 0, True
 
     @property
     def is_active(self) -> bool:
         """Whether audio and text are checked."""
-        return self.purpose is not None or self.on_bad_sample is not None
+        return self.purpose is not None if self.on_bad_sample is None else self.on_bad_sample != 'off'
+
+    @property
+    def retries(self) -> Retries:
+        """For the loader's reads."""
+        return Retries(self.io_retry_seconds if self.is_active else None)
 
     @property
     def shortest(self) -> float:
@@ -66,7 +76,7 @@ class SampleGuard:
     @property
     def longest(self) -> float:
         """The seconds past which an utterance is bad, if no ``max_duration`` filters it."""
-        if self.has_max_duration or self.purpose is None:
+        if self.has_max_duration or self.purpose is None or not self.is_active:
             return inf
         return HOUR if self.purpose.split == 'train' else 12 * HOUR
 
@@ -77,7 +87,7 @@ class SampleGuard:
     def refuse_other_settings(self, config: Mapping[str, Any]) -> None:
         """Raises a ValueError if a part of the loader asks for a policy of its own."""
         for key in _SETTINGS:
-            if config.get(key) not in (None, getattr(self, key)):
+            if config.get(key) is not None and _setting(config, key) != getattr(self, key):
                 raise ValueError(f"{key} holds for a whole loader. Move it from the sub-config to the top level.")
 
     def rejects(
@@ -86,15 +96,23 @@ class SampleGuard:
         """Records a fault, and says whether to skip the utterance.
 
         Raises:
-            BadSampleError: If it may not be skipped. An inactive guard raises ``error`` itself, if there is one.
+            BadSampleError: If it may not be skipped. An inactive guard raises ``error`` itself, if there is one,
+                and so does an active one if that is the machine's fault.
         """
-        action = self.on_bad_sample or (self.purpose and self.purpose.on_bad_sample) or usually.value
+        action = usually.value
+        if self.is_active:
+            if error is not None and is_machine_fault(error):
+                raise error
+            action = self.on_bad_sample or (self.purpose and self.purpose.on_bad_sample) or action
         if action == 'error':
             if error is not None and not self.is_active:
                 raise error
             key = f"{self.purpose.split}_ds.on_bad_sample" if self.purpose else "the data set's on_bad_sample"
             raise BadSampleError(f"Bad sample {sample}: {cause}. Mend or remove it, or set {key}=skip.") from error
-        self.ledger.add(Finding(sample, cause, action == 'skip', stage, usually is not Usually.SKIPPED))
+        finding = Finding(sample, cause, action == 'skip', stage, usually is not Usually.SKIPPED)
+        self.ledger.add(finding)
+        if finding.skipped:
+            self.last_skipped = finding
         self._bad_run += action == 'skip' and usually is not Usually.SKIPPED
         if self._judges and self.is_active:
             self._judge()
@@ -127,7 +145,7 @@ class SampleGuard:
 
     @contextmanager
     def judging_at_the_end(self) -> Iterator[None]:
-        """For reading a whole manifest, whose bad rows may all come first."""
+        """For bad rows that may all come in a row: those of a whole manifest, or of a damaged shard."""
         self._judges = False
         try:
             yield
@@ -183,6 +201,8 @@ def check_padding(utterances: int, most_samples: int, max_batch_mib: float, long
 
 def _setting(config: Mapping[str, Any], key: str) -> Any:
     (default, is_valid, wanted), value = _SETTINGS[key], config.get(key)
+    if key == 'on_bad_sample' and value is False:
+        value = 'off'  # as YAML reads it without quotes
     if value is not None and not is_valid(value):
         raise ValueError(f"The data set config has {key}={value!r}. It must be {wanted}.")
     return default if value is None else value

@@ -5,10 +5,16 @@
 
 import json
 import os
+import sys
 import tempfile
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
+
+if sys.platform != 'win32':
+    import fcntl
+
+_EMPTIED_AT = 2**16
 
 
 class Journal:
@@ -29,26 +35,40 @@ class Journal:
         """One write in append mode, so that those of several workers don't mix. False if the disk is full."""
         data = ''.join(json.dumps(record) + '\n' for record in records).encode()
         with suppress(OSError), open(self._path, 'ab', buffering=0) as file:
+            _lock(file, exclusive=False)
             return file.write(data) == len(data)
         return False
 
     def read_new(self) -> list[Any]:
-        """The records since the last call."""
+        """The records since the last call. The file is emptied now and then, while no process writes."""
         try:
             if os.path.getsize(self._path) == self._position:
                 return []
-            with open(self._path, 'rb') as file:
+            with open(self._path, 'r+b', buffering=0) as file:
+                is_emptied = self._position > _EMPTIED_AT and _lock(file, exclusive=True)
                 file.seek(self._position)
-                whole_lines = file.read().split(b'\n')[:-1]
+                whole_lines = file.readall().split(b'\n')[:-1]
+                if is_emptied:
+                    file.truncate(0)
+                    fcntl.flock(file, fcntl.LOCK_UN)  # closing wouldn't do, if another thread has just forked
         except FileNotFoundError:  # old temporary files were cleared; the next write starts a new one
             self._position = 0
             return []
-        self._position += sum(len(line) + 1 for line in whole_lines)
+        self._position = 0 if is_emptied else self._position + sum(len(line) + 1 for line in whole_lines)
         records = []
         for line in whole_lines:
             with suppress(ValueError):  # a write that was cut short, of which its writer has warned
                 records.append(json.loads(line))
         return records
+
+
+def _lock(file: IO[bytes], exclusive: bool) -> bool:
+    """Writers share the lock. The reader never waits for it."""
+    if sys.platform != 'win32':
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+            return True
+    return False
 
 
 def _remove(path: str, creator: int) -> None:

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from math import inf
 
+from nemo.collections.common.data.bad_samples.digest_set import DigestSet
 from nemo.collections.common.data.bad_samples.findings import Finding, Sample, Tally
 from nemo.collections.common.data.bad_samples.journal import Journal
 from nemo.utils import logging, logging_mode
@@ -22,7 +23,7 @@ class Ledger:
         self.tally = Tally()
         self._when_built = Tally()
         self._journal: Journal | None = None
-        self._known: set[tuple[Sample, bool]] = set()
+        self._known = DigestSet()
         self._fresh: list[Finding] = []
         self._warned_at = -inf
         self._unsent: Counter[str] = Counter()
@@ -54,7 +55,8 @@ class Ledger:
         """Records a fault."""
         if self._journal is None:
             self._take(finding)
-        else:
+        # A suspect counts for nothing, so a worker needn't send one that it, or the rank before it, has met.
+        elif finding.skipped or self._journal.is_original or self._known.add((*finding.sample, False)):
             self._forget_parents_counts()
             self._send(self._journal, [finding])
 
@@ -89,9 +91,8 @@ class Ledger:
 
     def _take(self, finding: Finding) -> None:
         self.tally.add(finding)
-        if (finding.sample, finding.skipped) in self._known:
+        if not self._known.add((*finding.sample, finding.skipped)):
             return
-        self._known.add((finding.sample, finding.skipped))
         self._fresh.append(finding)
         if len(self._known) <= _FIRST_WARNINGS or time.monotonic() > self._warned_at + _SECONDS_BETWEEN_LATER:
             self._warned_at = time.monotonic()

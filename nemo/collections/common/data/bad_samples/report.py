@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from nemo.collections.common.data.bad_samples.digest_set import DigestSet
 from nemo.collections.common.data.bad_samples.findings import Finding
 from nemo.utils import logging, logging_mode
 
@@ -19,7 +20,7 @@ class Report:
 
     def __init__(self, folder: str) -> None:
         self.folder, self._path = folder, os.path.join(folder, 'bad_samples.jsonl')
-        self._written: set[tuple[Any, ...]] = set()
+        self._written = DigestSet()
         self._position = 0
 
     def add(self, findings: list[Finding], split: str) -> None:
@@ -31,9 +32,8 @@ class Report:
             with open(self._path, 'a+b') as file:
                 _lock(file)
                 self._learn_from(file)
-                file.write(
-                    ''.join(self._line(finding, split) for finding in findings).encode(errors='backslashreplace')
-                )
+                lines = ''.join(self._line(finding, split) for finding in findings)
+                file.write(lines.encode(errors='backslashreplace'))
         except OSError as error:
             logging.warning(f"Bad samples can't be listed in {self._path}: {error}", mode=logging_mode.ONCE)
 
@@ -50,10 +50,7 @@ class Report:
     def _line(self, finding: Finding, split: str) -> str:
         action = 'skipped' if finding.skipped else 'used'
         entry = {**finding.sample._asdict(), 'split': split, 'action': action, 'cause': finding.cause}
-        if _identity(entry) in self._written:
-            return ''
-        self._written.add(_identity(entry))
-        return json.dumps(entry, ensure_ascii=False) + '\n'
+        return json.dumps(entry, ensure_ascii=False) + '\n' if self._written.add(_identity(entry)) else ''
 
 
 def _identity(entry: dict[str, Any]) -> tuple[Any, ...]:

@@ -74,10 +74,15 @@ def buffer_advice(buffers: list[Buffer], processes: int, limit: int | None) -> s
     )
 
 
-def warn_of_large_buffers(loader: Any, world_size: int) -> None:
-    """Changes nothing."""
-    processes = max(loader.num_workers, 1) * ranks_on_this_node(world_size)
-    if advice := buffer_advice(buffers_of(loader), processes, memory_limit()):
+def warn_of_large_buffers(loader: Any, world_size: int | None) -> None:
+    """Changes nothing, and never raises. Without a world size, the sampler has found its own."""
+    try:
+        ranks = ranks_on_this_node(world_size or getattr(sampler_of(loader), 'world_size', 1))
+        advice = buffer_advice(buffers_of(loader), max(loader.num_workers, 1) * ranks, memory_limit())
+    except Exception as error:
+        logging.info(f"The memory of Lhotse's buffers can't be projected: {error!r}")
+        return
+    if advice:
         logging.warning(advice)
 
 

@@ -4,15 +4,20 @@
 """Checks cuts on their way into a Lhotse sampler, where no audio has been decoded yet."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import Any
 
 from lhotse import CutSet, lazy
 from lhotse.cut import Cut, MixedCut
+from lhotse.serialization import open_best
 
 from nemo.collections.common.data.bad_samples.faults import text_fault
 from nemo.collections.common.data.bad_samples.findings import LISTED, Sample
 from nemo.collections.common.data.bad_samples.guard import SampleGuard, guard_of_new_data
+from nemo.collections.common.data.bad_samples.io_retries import RetryingStream
+from nemo.collections.common.data.bad_samples.machine_faults import note_folder_if_present
+from nemo.collections.common.data.lhotse.empty_passes import CheckedPasses
 from nemo.collections.common.data.lhotse.manifest_source import ManifestSource, Row
 from nemo.collections.common.data.lhotse.pipeline import stages
 
@@ -67,9 +72,15 @@ class LengthScreen:
         shrinks_by = _FASTEST_PERTURBATION if config.perturb_speed else 1
         if self._has_windows or config.truncate_duration is not None or not all(map(_keeps_durations, chain)):
             shrinks_by = inf
+        guard = self.sample_guard
         for stage in chain:
             if hasattr(type(stage), 'row_screen'):
-                stage.row_screen = RowScreen(self.sample_guard, self._most, shrinks_by)
+                stage.row_screen = RowScreen(guard, self._most, shrinks_by)
+            elif isinstance(stage, ManifestSource) and guard.is_active:
+                note_folder_if_present(str(stage.path))
+                stage.opener = partial(RetryingStream, open_best, guard.retries)
+            elif isinstance(stage, lazy.LazyRepeater) and stage.times is None and guard.is_active:
+                stage.iterator = CheckedPasses(stage.iterator, guard)
 
     def __call__(self, cut: Any) -> bool:
         guard = self.sample_guard

@@ -19,7 +19,10 @@ from lhotse.dataset import AudioSamples
 from nemo.collections.common.data.bad_samples import faults
 from nemo.collections.common.data.bad_samples.findings import DECODED, BadSampleError
 from nemo.collections.common.data.bad_samples.guard import SampleGuard, Usually, check_padding, guard_of_new_data
+from nemo.collections.common.data.bad_samples.io_retries import Retries
+from nemo.collections.common.data.bad_samples.machine_faults import note_folder_of
 from nemo.collections.common.data.lhotse.cut_screen import sample_of_cut
+from nemo.collections.common.data.lhotse.decoders import refuse_missing_decoder
 
 _DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
 # Set while a __getitem__ that can start over runs. It receives the guard that has passed the audio.
@@ -99,6 +102,9 @@ class GuardedAudio:
         if (guards := _passed_by.get()) is not None:
             guards.append(guard)
         guard.accepts(DECODED, len(loaded[0]))
+        for source in filter(None, map(_source_of, loaded[2])):
+            if source.type == 'file':
+                note_folder_of(str(source.source))
         return loaded
 
     def _load_all(self, cuts: Any, listed: list[Any]) -> Any:
@@ -112,7 +118,7 @@ class GuardedAudio:
         return loaded if is_finite and len(loaded[0]) == len(listed) else None
 
     def _is_rejected(self, cut: Any) -> bool:
-        if (fault := _audio_fault(cut)) is None:
+        if (fault := _audio_fault(cut, self._guard.retries)) is None:
             return False
         culprit, cause, error = fault
         usually = Usually.SKIPPED if isinstance(error, _DROPPED_BY_LHOTSE) else Usually.FAILS
@@ -126,18 +132,26 @@ def _is_surely_finite(cut: Any) -> bool:
     return all(type(step) is Resample for step in cut.recording.transforms or ())
 
 
-def _audio_fault(cut: Any) -> tuple[Any, str, Exception | None] | None:
+def _source_of(cut: Any) -> Any:
+    recording = None if isinstance(cut, MixedCut) else getattr(cut, 'recording', None)
+    return recording.sources[0] if recording and recording.sources else None
+
+
+def _audio_fault(cut: Any, retries: Retries) -> tuple[Any, str, Exception | None] | None:
     """The cut at fault, the cause and any exception. In a mix, that may be the noise and not the speech."""
     for track in cut.tracks if isinstance(cut, MixedCut) else ():
-        if fault := _audio_fault(track.cut):
+        if fault := _audio_fault(track.cut, retries):
             return fault
+    source = _source_of(cut)
+    path = source.source if source and source.type in ('file', 'url') else None
     try:
-        audio = cut.load_audio()
+        audio = retries.read(cut.load_audio, path)
     except Exception as error:
-        if isinstance(error, MemoryError) or 'channel_selector' in str(error):
+        if 'channel_selector' in str(error):
             raise
-        is_file = not isinstance(cut, MixedCut) and cut.recording.sources[0].type == 'file'
-        return cut, faults.read_fault(error, cut.recording.sources[0].source if is_file else None, cut.start), error
+        if source:
+            refuse_missing_decoder(source.type, source.source)
+        return cut, faults.read_fault(error, path if source and source.type == 'file' else None, cut.start), error
     return None if audio is None or faults.is_finite(torch.from_numpy(audio)) else (cut, faults.NOT_FINITE, None)
 
 

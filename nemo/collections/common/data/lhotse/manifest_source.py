@@ -25,17 +25,18 @@ class ManifestSource(LazyJsonlIterator):  # type: ignore[misc]
     """Reads every form that NeMo's classic reader does."""
 
     _len: int | None
+    opener: Any = staticmethod(open_best)
 
     def __iter__(self) -> Iterator[Row]:
         manifest = str(self.path)
-        with open_best(self.path, 'rb') as stream:
+        with self.opener(self.path, 'rb') as stream:
             for line, row in parsed_rows(stream, manifest, parse_row):
                 row.manifest, row.line = manifest, line
                 yield row
 
     def __len__(self) -> int:
         if self._len is None:
-            with open_best(self.path, 'rb') as stream:
+            with self.opener(self.path, 'rb') as stream:
                 self._len = sum(1 for _ in numbered_rows(stream, self.path))
         return self._len
 

@@ -29,16 +29,17 @@ def listed_members(url: str, rows_by_name: Mapping[str, list[Row]], screen: RowS
     """A shard's members. If it is walked to the end, the rows that it lacked are reported."""
     unmet, damage = dict(rows_by_name), None
     try:
-        for member in members(url):
+        for member in members(url, screen.sample_guard.retries):
             unmet.pop(member.name, None)
             yield member
     except SHARD_FAULTS as error:
         damage = error
     cause = f"its shard can't be read to the end: {url!r}, {damage}" if damage else f"not in its shard, {url!r}"
     usually = Usually.SKIPPED if damage is None or isinstance(damage, tarfile.ReadError) else Usually.FAILS
-    for name, rows in unmet.items():
-        for row in _in_use(rows):
-            screen.sample_guard.rejects(sample_of_row(row, name), cause, LISTED, usually, damage)
+    with screen.sample_guard.judging_at_the_end():
+        for name, rows in unmet.items():
+            for row in _in_use(rows):
+                screen.sample_guard.rejects(sample_of_row(row, name), cause, LISTED, usually, damage)
 
 
 def member_cuts(

@@ -10,7 +10,9 @@ from lhotse import Recording
 from nemo.collections.common.data.bad_samples import faults
 from nemo.collections.common.data.bad_samples.findings import LISTED
 from nemo.collections.common.data.bad_samples.guard import Usually
+from nemo.collections.common.data.bad_samples.machine_faults import found_at, place_of
 from nemo.collections.common.data.lhotse.cut_screen import RowScreen, sample_of_row
+from nemo.collections.common.data.lhotse.decoders import refuse_missing_decoder
 from nemo.collections.common.data.lhotse.manifest_source import Row
 from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
 from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
@@ -25,13 +27,22 @@ def cut_of_row(reader: Any, row: Row, audio_path: str, offset: Any, duration: An
     if reader.metadata_only:
         return reader._create_cut(audio_path=audio_path, offset=offset, duration=duration, sampling_rate=sampling_rate)
 
-    listed, opens_file = duration, sampling_rate is None
+    listed, place = duration, place_of(audio_path, row.manifest) if guard.is_active else audio_path
+    needs_header = not is_usable_duration(duration) and (sampling_rate is None or '://' not in audio_path)
+    if needs_header:
+        listed = sampling_rate = None
+
+    def create() -> Any:
+        path, seconds = found_at(place, audio_path), listed
+        if needs_header and offset is not None:
+            seconds = Recording.from_file(path).duration - offset
+        return reader._create_cut(audio_path=path, offset=offset, duration=seconds, sampling_rate=sampling_rate)
+
     try:
-        if not is_usable_duration(duration) and (opens_file or '://' not in audio_path):
-            listed, sampling_rate = None, None
-            duration = None if offset is None else Recording.from_file(audio_path).duration - offset
-        cut = reader._create_cut(audio_path=audio_path, offset=offset, duration=duration, sampling_rate=sampling_rate)
+        cut = guard.retries.read(create, place) if sampling_rate is None else create()
     except Exception as error:
+        if guard.is_active:
+            refuse_missing_decoder('file', audio_path)
         guard.rejects(sample, faults.read_fault(error, audio_path, offset), LISTED, error=error)
         return None
     if offset and cut.duration <= 0:

@@ -106,7 +106,9 @@ class UnreadManifests:
         keys = sorted_keys(scan.hashes[rows] if index else scan.hashes)
         shards = scan.shards[rows] if len(scan.shards) else scan.shards
         rows, durations, keys, shards = shared_arrays(rows, scan.durations[rows], keys, shards)
-        stored = StoredRows(snapshot, rows, durations, scan.amendments, parser, collection.OUTPUT_TYPE)
+        names_tar_members = bool(self.screen and self.screen.is_tarred) and not scan.has_found_files
+        fields = snapshot, rows, durations, scan.amendments, parser, collection.OUTPUT_TYPE
+        stored = StoredRows(*fields, names_tar_members=names_tar_members)
         if index:
             collection.mapping = FileIndex(stored, keys)
         if self.screen:
@@ -143,6 +145,7 @@ class _Scan:
         self._room = max_number if max_number and max_number > 0 else inf
         self._outlines, self._doubts = OutlineReader(snapshot, _Outline, _MISFIT), doubts_of(parser)
         self._last_name: Any = None
+        self.has_found_files = False  # among the rows that are parsed now, such as each manifest's first
         count = len(snapshot)
         self._fates, self.durations = np.zeros(count, np.int8), np.empty(count)
         self.hashes = np.empty(count if index else 0, np.uint32)
@@ -202,6 +205,7 @@ class _Scan:
         parse = self._parse_func or parse_as_usual
         item = parsed_row(line, text, name, lambda text: parse(text, name), self._snapshot.rows_after(row))
         item['id'], listed = row, item['duration']
+        self.has_found_files |= os.path.isabs(str(item.get('audio_file')))
         outline = _Outline('', nan, '', str(item.get('shard_id')))
         if self._screen and not self._screen.passes(item):
             return _SKIPPED, outline

@@ -26,7 +26,7 @@ from tqdm import tqdm
 from nemo.collections.common.parts.preprocessing.byte_streams import DAMAGE
 from nemo.collections.common.parts.preprocessing.manifest_text import numbered_rows
 from nemo.core.utils.node_sharing import once_per_node
-from nemo.core.utils.shared_bytes import SMALLEST_SHARED, SharedBytes, SharedBytesWriter
+from nemo.core.utils.shared_bytes import SharedBytes, SharedBytesWriter, is_worth_sharing
 from nemo.utils.get_rank import is_global_rank_zero
 
 _LAYOUT = 1
@@ -121,7 +121,7 @@ def _shared_text(names: Sequence[Any], paths: Sequence[Any], opener: Opener) -> 
             return bool(_summary(content)['checksums'] == [_checksum(opener, path, progress) for path in paths])
         return False
 
-    return once_per_node(memory_name, make, is_current) if all(statuses) and size >= SMALLEST_SHARED else make()
+    return once_per_node(memory_name, make, is_current) if all(statuses) and is_worth_sharing(size) else make()
 
 
 def _status_if_regular(path: Any) -> os.stat_result | None:

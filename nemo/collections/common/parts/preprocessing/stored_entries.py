@@ -8,6 +8,8 @@ from collections import UserList
 from collections.abc import Iterator, MutableSequence
 from typing import Any
 
+import numpy as np
+
 from nemo.collections.common.parts.preprocessing.loans import Loans
 from nemo.collections.common.parts.preprocessing.stored_rows import StoredRows
 from nemo.utils import logging
@@ -87,7 +89,8 @@ class StoredEntries(MutableSequence[Any]):
 
 
 def durations_of(entries: Any) -> Any:
-    """The duration of each of a collection's ``data``, without making the entries if that can be helped."""
+    """The durations in a collection's ``data``, without making the entries if that can be helped. 0 if unknown."""
     if isinstance(entries, StoredEntries) and entries._list is None:
-        return entries._stored.durations
-    return [entry.duration for entry in entries]
+        durations = entries._stored.durations
+        return np.nan_to_num(durations) if np.isnan(durations).any() else durations
+    return [entry.duration or 0.0 for entry in entries]

@@ -8,6 +8,7 @@ import os
 import pickle
 from array import array
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,7 @@ class StoredRows:
     parser: Any
     entry_type: Any
     working_folder: str | None = field(default_factory=lambda: _working_folder())
+    names_tar_members: bool = False  # which no file system has to be asked about
 
     def item(self, position: int) -> dict[str, Any]:
         """The parsed row, not yet tokenised."""
@@ -85,7 +87,8 @@ class StoredRows:
         path = name
         if self.working_folder and not os.path.isabs(name) and _working_folder() != self.working_folder:
             path = os.path.join(self.working_folder, name)  # relative audio paths start at the manifest
-        return dict(parsed_row(line, self.snapshot.row(row), name, lambda text: parse_as_usual(text, path)), **amended)
+        parse = partial(parse_as_usual, manifest_file=path, find_audio=not self.names_tar_members)
+        return dict(parsed_row(line, self.snapshot.row(row), name, parse), **amended)
 
     def entry(self, position: int) -> Any:
         """The collection's tuple."""

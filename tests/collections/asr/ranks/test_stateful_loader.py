@@ -1,0 +1,56 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+import os
+
+import pytest
+
+from tests.collections.asr.ranks.models import build
+from tests.collections.asr.ranks.runs import run_trainer
+from tests.multirank import run_ranks
+
+pytestmark = pytest.mark.integration
+
+
+def fit_then_resume(data):
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    batches = list(build('ctc', train_ds=data).train_dataloader())
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __init__(self):
+            self.state = {'position': 0}
+
+        def __len__(self):
+            return len(batches)
+
+        def __iter__(self):
+            while self.state['position'] < len(batches):
+                self.state['position'] += 1
+                yield batches[self.state['position'] - 1]
+
+    class Resumable(torch.utils.data.DataLoader):
+        def state_dict(self):
+            return self.dataset.state
+
+        def load_state_dict(self, state):
+            self.dataset.state = state
+
+    def fit(path):
+        saver = ModelCheckpoint('saved', '{step}', save_top_k=-1, every_n_train_steps=2)
+        arguments = {'train_dataloaders': Resumable(Stream(), batch_size=None), 'ckpt_path': path}
+        settings = {'enable_checkpointing': True, 'limit_val_batches': 0}
+        return [
+            batch
+            for epoch in run_trainer('ctc', 'fit', settings, [saver], lambda _: arguments).epochs
+            for batch in epoch
+        ]
+
+    os.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'
+    return fit(None), fit('saved/step=2.ckpt')
+
+
+def test_resumed_loader_goes_on_with_the_next_batch(corpus):
+    [(straight, resumed)] = run_ranks(1, fit_then_resume, corpus.plain(10, 2))
+    assert resumed == straight[2:] and len(resumed) == 3
