@@ -10,7 +10,7 @@ FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
 
 .PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
-.PHONY: benchmark-doctor benchmark-stalls
+.PHONY: benchmark-doctor benchmark-stalls benchmark-sources
 .PHONY: test test-all test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
@@ -47,6 +47,9 @@ benchmark-memory: install
 
 benchmark-workers: install
 	$(BIN)/python scripts/benchmark_workers.py
+
+benchmark-sources: install
+	$(BIN)/python scripts/benchmark_sources.py
 
 benchmark-doctor: install
 	$(BIN)/python scripts/benchmark_doctor.py

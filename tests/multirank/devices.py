@@ -51,7 +51,8 @@ def ranks_on(device: Device) -> Iterator[None]:
 
 def trainer_hardware() -> dict[str, object]:
     """In a rank, the Trainer's settings for the ranks that `run_ranks` started."""
-    ranks, per_node = int(os.environ['WORLD_SIZE']), int(os.environ['LOCAL_WORLD_SIZE'])
+    ranks = int(os.environ['WORLD_SIZE'])
+    per_node = int(os.environ.get('LOCAL_WORLD_SIZE', ranks))
     layout = {'devices': per_node, 'num_nodes': ranks // per_node, 'strategy': 'ddp' if ranks > 1 else 'auto'}
     return {'accelerator': current_device().type, **layout}
 

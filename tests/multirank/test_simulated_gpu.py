@@ -67,6 +67,7 @@ FAULTS = {
     'forked process': (lambda x: in_a_forked_process(lambda: x + 1), 'a forked process uses the GPU'),
     'RNN in evaluation mode': (lambda x: rnn_backward(x, False), 'cuDNN refuses'),
     'packed RNN in evaluation mode': (lambda x: rnn_backward(x, False, packed=True), 'cuDNN refuses'),
+    'BCE under autocast': (lambda x: torch.autocast('cuda')(torch.nn.BCELoss())(x, x), 'binary_cross_entropy under'),
     'host tensor in a collective': (lambda x: dist.all_reduce(x.cpu()), 'allreduce of a host tensor'),
     'pickled device tensor': (lambda x: dist.all_gather_object([None] * 2, {'x': x}), 'pickled for other ranks'),
     'sizes differ': (lambda x: dist.all_reduce(differing(x, x[:1])), 'rank 1: allreduce of 1 torch.float32'),

@@ -50,7 +50,7 @@ def keep_parts_in_overrides(model_class: type) -> None:
     for name, action in actions.items() if getattr(model_class, '_trainer_parts', ()) else ():
         hook = getattr(model_class, name)
         if hook.__qualname__ != f'ModelPT.{name}' and not hasattr(hook, 'handles_parts'):
-            setattr(model_class, name, _after(action, hook))
+            setattr(model_class, name, _preceded_by(action, hook))
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def mixed_in(host: object, part: type) -> Iterator[None]:
         _take_out(host)
 
 
-def _after(action: Callable[[Any], None], hook: Callable[..., Any]) -> Callable[..., Any]:
+def _preceded_by(action: Callable[[Any], None], hook: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(hook)
     def call(model: Any, *args: Any, **kwargs: Any) -> Any:
         if model._trainer is not None and model._trainer.lightning_module is model:

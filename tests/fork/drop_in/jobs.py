@@ -1,8 +1,10 @@
 """Draws a training job, and runs it as a recipe would."""
 
+import json
 import random
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.collections.asr.ranks.layouts import one_set
 from tests.collections.asr.ranks.models import build
@@ -50,6 +52,9 @@ def draw(seed, corpus):
         trainer.update(limit_train_batches=batches)
     train = _layout(corpus, loader, ranks, 2 * batches, 0 if is_even else rng.randint(1, 3))
     train.update(shuffle=rng.random() < 0.7, num_workers=rng.choice([0, 0, 0, 1]), shard_seed=seed)
+    if edit := USER_CODE[user_code].edit_row:
+        rows = map(json.loads, Path(train['manifest_filepath']).read_text().splitlines())
+        train['manifest_filepath'] = corpus.manifest([edit(row, number) for number, row in enumerate(rows)])
     # Stock repeats tarred Lhotse data for ever, in a validation too.
     validation = _layout(corpus, loader.replace('lhotse-tarred', 'lhotse'), ranks, 2, rng.choice([0, 0, 1, 3]))
     recording = corpus.rows[0]['audio_filepath']

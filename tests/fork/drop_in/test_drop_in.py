@@ -12,6 +12,7 @@ from tests.multirank.devices import ranks_on
 from tests.multirank.simulated_gpu import SIMULATED_GPU
 
 pytestmark = pytest.mark.system
+STOCKS_FAULTS = ('No rank has done any work', 'collectives differ')
 
 
 @pytest.mark.parametrize('seed', range(int(os.environ.get('DROP_IN_DRAWS', len(USER_CODE)))))
@@ -22,8 +23,9 @@ def test_fork_finishes_what_stock_does_with_the_same_weights(corpus, record_prop
         try:
             stock = run_ranks(job.ranks, run, job, **on_stock())[0]
         except (Deadlock, RankFailed) as failure:
-            errors = [line for line in str(failure).splitlines() if 'Error' in line or 'Fault:' in line]
-            pytest.skip(f"stock doesn't finish: {(errors or ['Deadlock'])[-1].strip()[:120]}")
+            if not (fault := next((one for one in STOCKS_FAULTS if one in str(failure)), None)):
+                raise  # the job or the simulation is broken
+            pytest.skip(f"stock doesn't finish: {fault}")
         fork = run_ranks(job.ranks, run, job)[0]
     assert fork[0] != stock[0]
     assert fork[1] > 0

@@ -13,6 +13,7 @@ class UserCode:
         callback: Makes a callback.
         subclass: Maps a model class to the user's.
         before_fit: Gets the model and a recording.
+        edit_row: Maps a plain manifest's row and its number to the row that the user's data has.
         loaders: Those that the code is written for.
         changes_weights: Whether it meets a result that the fork corrects, so that weights can't be compared.
     """
@@ -20,6 +21,7 @@ class UserCode:
     callback: Callable | None = None
     subclass: Callable | None = None
     before_fit: Callable | None = None
+    edit_row: Callable | None = None
     loaders: tuple = LOADERS
     changes_weights: bool = False
 
@@ -167,7 +169,7 @@ def from_a_store(base):
 
     class Store:
         def process(self, key, **_):
-            return torch.from_numpy(soundfile.read(key, dtype='float32')[0])
+            return torch.from_numpy(soundfile.read(key.removeprefix('store:'), dtype='float32')[0])
 
     class Stored(base):
         def __init__(self, *args):
@@ -175,6 +177,14 @@ def from_a_store(base):
             self.featurizer = Store()
 
     return Stored
+
+
+def as_a_key(row, _):
+    return row | {'audio_filepath': f'store:{row["audio_filepath"]}', 'duration': 0}
+
+
+def with_a_short_clip(row, number):
+    return row | {'duration': 0.005} if number == 1 else row
 
 
 def transcribe_first(model, file):
@@ -199,5 +209,8 @@ USER_CODE = {
     'callback that gathers': UserCode(callback=prediction_gatherer),
     'callback that tests': UserCode(callback=tester),
     'subclass with its own setup': UserCode(subclass=with_own_setup_and_total),
-    'featurizer': UserCode(subclass=with_own_dataset(from_a_store), loaders=('plain',)),
+    'featurizer': UserCode(subclass=with_own_dataset(from_a_store), edit_row=as_a_key, loaders=('plain',)),
+    'data set subclass and a short clip': UserCode(
+        subclass=with_own_dataset(at_half_volume), edit_row=with_a_short_clip, loaders=('plain',), changes_weights=True
+    ),
 }

@@ -6,6 +6,8 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
+from tests.multirank.simulated_gpu.placement import DeviceFault
+
 _TO_LOW_PRECISION = {'lstm', 'gru', 'rnn_tanh', 'rnn_relu'}
 _TO_FLOAT32 = {
     *('softmax', 'log_softmax', 'layer_norm', 'group_norm', 'norm', 'logsumexp', 'softplus'),
@@ -27,6 +29,8 @@ def install():
 
 
 def cast_inputs(name, args, kwargs):
+    if name == 'binary_cross_entropy' and torch.is_autocast_enabled():
+        raise DeviceFault("binary_cross_entropy under autocast, which CUDA's refuses")
     if (name not in _TO_FLOAT32 and name not in _TO_LOW_PRECISION) or not torch.is_autocast_enabled():
         return args, kwargs
     dtype = torch.float32 if name in _TO_FLOAT32 else torch.get_autocast_dtype()

@@ -38,11 +38,19 @@ def guarded_audio(dataset: Any, entry: Any, source: Any, **options: Any) -> Any:
             return None
         if hasattr(found, 'seek'):
             found.seek(0)
-        with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
-            return featurizer.process(found, **options)
+        try:
+            with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
+                return featurizer.process(found, **options)
+        except Exception as error:
+            if watch.files_to_come:
+                raise
+            return error  # not to be retried, or an augmentor's next draw could hide it
 
     try:
-        if (audio := guard.retries.read(decode, place[0] if isinstance(place, list) else place)) is None:
+        audio = guard.retries.read(decode, place[0] if isinstance(place, list) else place)
+        if isinstance(audio, Exception):
+            raise audio
+        if audio is None:
             return None
     except BadSampleError:
         raise

@@ -121,7 +121,9 @@ class ManifestScreen:
         if not self._good and not self.is_tarred:
             note_folder_if_present(audio)
         if not is_usable_duration(item['duration']):
-            item['duration'] = 0 if item['duration'] == 0 >= self._least and not self.is_tarred else None
+            # Featurizers take 0 for the whole file. It stays wherever min_duration would not filter it out.
+            keeps_zero = item['duration'] == 0 and self._least <= 0 and not self.is_tarred
+            item['duration'] = 0 if keeps_zero else None
             if self.has_limits and not self.is_tarred:
                 # The row stays, to be judged when it is read: the file may be back by then, or be a store's key.
                 with suppress(Exception):

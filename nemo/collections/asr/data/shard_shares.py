@@ -40,7 +40,7 @@ class ShardList(wds.SimpleShardList):  # type: ignore[misc]
     def __iter__(self) -> Iterator[dict[str, str]]:
         if self._left_out:
             fault = f"{self._world_size} ranks can't share {len(self.all_shards)} shards evenly"
-            remedy = "Use a multiple of the number of ranks, or an ASR model whose setup() has run."
+            remedy = "Use a multiple of the number of ranks, or train an ASR model on it with a Trainer."
             if not self.urls:
                 raise ValueError(f"{fault}. {remedy}")
             logging.warning(f"{fault}, so {self._left_out} are left out. {remedy}", mode=logging_mode.ONCE)

@@ -4,11 +4,11 @@
 """Leaves a bad utterance out on the far side of the user's code, which was written for items that are never None."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 
 _ITEM_METHODS = ('__getitem__', '_process_sample', '_build_sample')
 _is_inside_a_getter: ContextVar[bool] = ContextVar('_is_inside_a_getter', default=False)
@@ -28,16 +28,9 @@ def skip_outside_overrides(dataset_class: type) -> None:
 
 def skip_outside_wrappers(loader: DataLoader[Any]) -> None:
     """For a map-style loader whose data set or collate function is the user's own."""
-    dataset, collate = loader.dataset, loader.collate_fn
-    if _is_users(type(dataset)) and not hasattr(dataset, '__getitems__') and hasattr(dataset, '__dict__'):
-        vars(dataset)['__getitems__'] = functools.partial(_items, dataset)  # which a DataLoader prefers
-    if not hasattr(collate, 'drops_skipped'):
-        loader.collate_fn = _CollateUsable(collate, is_batched=loader.batch_sampler is not None)
-
-
-def item_or_none(dataset: Any, index: object) -> Any:
-    """``dataset[index]``, or None if the utterance is left out."""
-    return _outermost(type(dataset).__getitem__, dataset, index)
+    wrappers = list(_users_classes(loader.dataset))
+    if wrappers or not hasattr(loader.collate_fn, 'drops_skipped'):
+        loader.collate_fn = _CollateUsable(loader.collate_fn, loader.batch_sampler is not None, wrappers)
 
 
 class _CollateUsable:
@@ -45,12 +38,15 @@ class _CollateUsable:
 
     drops_skipped = True
 
-    def __init__(self, collate: Callable[[Any], Any], is_batched: bool) -> None:
-        vars(self).update(_collate=collate, _is_batched=is_batched)
+    def __init__(self, collate: Callable[[Any], Any], is_batched: bool, wrappers: list[type]) -> None:
+        vars(self).update(_collate=collate, _is_batched=is_batched, _wrappers=wrappers)
+        for wrapper in wrappers:  # here, so that it also happens in a worker that imports the class anew
+            skip_outside_overrides(wrapper)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return _CollateUsable, (self._collate, self._is_batched, self._wrappers)
 
     def __getattr__(self, name: str) -> Any:
-        if name == '_collate' or name.startswith('__'):
-            raise AttributeError(name)
         return getattr(self._collate, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -60,6 +56,15 @@ class _CollateUsable:
         if self._is_batched and isinstance(items, list):
             items = [item for item in items if item is not None]
         return None if items is None or (isinstance(items, list) and not items) else self._collate(items)
+
+
+def _users_classes(dataset: Any) -> Iterator[type]:
+    """The outermost wrappers. torch's own wrappers pass None on."""
+    if type(dataset) in (Subset, ConcatDataset):
+        for part in getattr(dataset, 'datasets', None) or [dataset.dataset]:
+            yield from _users_classes(part)
+    elif _is_users(type(dataset)) and not hasattr(type(dataset), 'manifest_screen'):
+        yield type(dataset)
 
 
 def _skipping_outside(name: str, method: Any) -> Callable[..., Any]:
@@ -92,10 +97,6 @@ def _outermost(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return None
     finally:
         _is_inside_a_getter.reset(token)
-
-
-def _items(dataset: Any, indices: Iterable[object]) -> list[Any]:
-    return [item_or_none(dataset, index) for index in indices]
 
 
 def _is_a_batch(index: object) -> bool:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.integration
 
 def users_loader(style, data, tokenizer):
     import torch
-    from torch.utils.data import DataLoader, Dataset
+    from torch.utils.data import DataLoader, Dataset, Subset
 
     from nemo.collections.asr.data.audio_to_text import AudioToBPEDataset, TarredAudioToBPEDataset
 
@@ -39,7 +39,7 @@ def users_loader(style, data, tokenizer):
 
     class Wrapper(Dataset):
         def __init__(self, inner):
-            self.inner, self.collate_fn = inner, inner.collate_fn
+            self.inner = inner
 
         def __len__(self):
             return len(self.inner)
@@ -67,8 +67,9 @@ def users_loader(style, data, tokenizer):
         dataset = cls.get(style, AudioToBPEDataset)(*arguments)
     if style == 'store':
         dataset.featurizer = Store()
-    dataset = Wrapper(dataset) if style == 'wrapper' else dataset
-    return DataLoader(dataset, 2, collate_fn=collate if style == 'collate function' else dataset.collate_fn)
+    collate_fn = collate if style == 'collate function' else dataset.collate_fn
+    dataset = Wrapper(dataset) if 'wrapper' in style else dataset
+    return DataLoader(Subset(dataset, range(len(dataset))) if 'subset' in style else dataset, 2, collate_fn=collate_fn)
 
 
 def lengths_trained_on(style, data):
@@ -83,7 +84,7 @@ def lengths_trained_on(style, data):
     return sorted(lengths)
 
 
-STYLES = ['override', 'mixin', 'tarred override', 'wrapper', 'collate function']
+STYLES = ['override', 'mixin', 'tarred override', 'wrapper', 'subset of a wrapper', 'collate function']
 
 
 def each_style(sets):

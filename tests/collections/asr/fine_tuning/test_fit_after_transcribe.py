@@ -67,6 +67,9 @@ def fit_after(script, data):
         expected = under(model, 'encoder')
     elif script == 'a callback that forgets train()':
         hooks['on_train_batch_start'] = lambda *_: transcribe(model.eval())
+    elif script == 'a hook without super()':
+        hooks['on_train_epoch_start'] = lambda *_: transcribe(model.eval())
+        model.on_train_batch_start = lambda *_: None
     elif script == 'an RNN in evaluation mode':
         model.decoder.eval()
         transcribe(model)
@@ -78,7 +81,7 @@ def fit_after(script, data):
 
 def test_other_such_scripts_train_all_but_what_they_froze(corpus):
     scripts = ['validating too', 'freezing', 'choosing a mode for one part', 'a callback that forgets train()']
-    check_each(fit_after, [*scripts, 'an RNN in evaluation mode'], corpus.plain(4, 2))
+    check_each(fit_after, [*scripts, 'a hook without super()', 'an RNN in evaluation mode'], corpus.plain(4, 2))
 
 
 def fit_in_evaluation_mode(script, data):

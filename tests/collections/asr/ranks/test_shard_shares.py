@@ -33,12 +33,12 @@ def test_every_shard_of_every_bucket_is_trained_on(corpus):
     assert runs[0].validated_at == [runs[0].steps]
 
 
-def without_setup(base):
-    return type('Custom', (base,), {'setup': lambda self, stage: None})
+def without_parts(base):
+    return type('Custom', (base,), {'_trainer_parts': ()})
 
 
 def fit_without_agreed_epochs(data):
-    return run_trainer('ctc', 'fit', {'limit_val_batches': 0}, train_ds=data, subclass=without_setup).steps
+    return run_trainer('ctc', 'fit', {'limit_val_batches': 0}, train_ds=data, subclass=without_parts).steps
 
 
 def test_shares_stay_even_in_a_loop_that_needs_that(corpus, capsys):

@@ -98,7 +98,7 @@ def fit_on_a_gpu(config):
 @pytest.mark.gpu
 @pytest.mark.parametrize('persistent', [True, False])
 def test_reported_settings_on_a_gpu(corpus, monkeypatch, tmp_path, persistent):
-    """In this process, since the harness hides GPUs. Without persistence, workers fork at each validation."""
+    """In this process, whose garbage a worker inherits. Without persistence, workers fork at each validation."""
     import torch
 
     if not torch.cuda.is_available():

@@ -103,6 +103,60 @@ def test_filler_step_counts_for_nothing(corpus):
     assert_same_metrics(run_ranks(3, run_trainer, 'ctc', 'validate', **options), alone)
 
 
+@pytest.mark.parametrize('layout', ['plain', 'tarred', 'lhotse'])
+def test_drop_last_gives_whole_batches_only(corpus, layout):
+    data = getattr(corpus, layout)([7, 7] if layout == 'tarred' else 14, drop_last=True)
+    first, second = run_ranks(2, steps_as_a_callback_sees_them, data)
+    assert (first, second) == ([(4, False), (4, False)], [(4, False), (4, True)])
+
+
+def that_keeps_training_losses(base):
+    import torchmetrics
+
+    class Keeping(base):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.losses, self.steps = torchmetrics.CatMetric(), torchmetrics.SumMetric()
+
+        def training_step(self, *args):
+            output = super().training_step(*args)
+            self.losses.update(output['loss'])
+            self.steps.update(1)
+            return output
+
+        def on_train_epoch_end(self):
+            self.log('steps', self.steps.compute())
+
+    return Keeping
+
+
+def test_filler_step_leaves_training_metrics_usable(corpus):
+    data = {'train_ds': corpus.plain(4, 2), 'validation_ds': corpus.plain(3), 'subclass': that_keeps_training_losses}
+    assert [run.metrics['steps'] for run in run_ranks(2, run_trainer, 'ctc', 'fit', {'max_epochs': 2}, **data)] == [
+        4,
+        4,
+    ]
+
+
+def steps_as_a_callback_sees_them(data):
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    from nemo.collections.asr.parts.distributed.filler_step import is_filler_step
+
+    steps = []
+
+    def note(trainer, model, batch, *_):
+        steps.append((len(batch[0]), is_filler_step(trainer)))
+
+    run_trainer('ctc', 'validate', callbacks=[LambdaCallback(on_validation_batch_start=note)], validation_ds=data)
+    return steps
+
+
+def test_callback_can_tell_a_filler_step(corpus):
+    first, second = run_ranks(2, steps_as_a_callback_sees_them, corpus.plain(13))
+    assert (first, second) == ([(4, False), (2, False), (1, False)], [(4, False), (2, False), (1, True)])
+
+
 def that_totals_words_itself(base):
     class Totalling(base):
         words = 0
@@ -128,7 +182,7 @@ def test_own_total_gets_a_warning_whose_setting_mends_it(corpus, capsys):
     run_ranks(2, run_trainer, 'ctc', 'validate', validation_ds=data)
     assert 'evaluate_in_lockstep' not in capsys.readouterr().out
     run_ranks(2, validate_with_own_total, data)
-    assert warning in (said := capsys.readouterr().out) and '+model.evaluate_in_lockstep=true' in said
+    assert warning in (said := capsys.readouterr().out) and '+model.validation_ds.evaluate_in_lockstep=true' in said
 
     words, lockstep = sum(len(row['text'].split()) for row in corpus.rows[:12]), {'evaluate_in_lockstep': True}
     assert run_ranks(2, validate_with_own_total, data, **lockstep)[0]['val_words'] == words

@@ -93,7 +93,7 @@ def guards_of(loader: object) -> list[SampleGuard]:
 
 
 def _screened_sets(dataset: Any, met: set[int]) -> Iterator[Any]:
-    """Also those that a user's wrapper holds, under any name."""
+    """Also those that a user's map-style wrapper holds, under any name."""
     if dataset is None or id(dataset) in met:
         return
     met.add(id(dataset))
@@ -103,7 +103,9 @@ def _screened_sets(dataset: Any, met: set[int]) -> Iterator[Any]:
     parts = getattr(dataset, 'datasets', ())
     parts = list(parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, Sequence) else ())
     parts += [getattr(dataset, name, None) for name in ('wrapped_dataset', 'dataset')]
-    for part in (*parts, *(value for value in attributes.values() if isinstance(value, Dataset))):
+    if not isinstance(dataset, IterableDataset):
+        parts += [value for value in attributes.values() if isinstance(value, Dataset)]
+    for part in parts:
         yield from _screened_sets(part, met)
 
 

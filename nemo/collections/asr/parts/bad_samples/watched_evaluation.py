@@ -19,7 +19,7 @@ class WatchedEvaluation(_EvaluationLoop):
 
     _sets: Any
     _utterances: list[int]
-    _spare: Any = None
+    _spare: Any = None  # the last batch of the set under way
 
     @override
     def run(self) -> Any:
@@ -42,6 +42,8 @@ class WatchedEvaluation(_EvaluationLoop):
     def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
         guards = self._guards[dataloader_idx]
         guards.collect()
+        if batch_idx == 0:
+            self._spare = None
         if batch is None and guards.all and self._spare is not None and hasattr(self._combined_loader, 'fillers'):
             batch = self._spare  # so that the other ranks' hooks find this one in their collectives
             self._combined_loader.fillers.add((dataloader_idx, batch_idx))  # type: ignore[union-attr]

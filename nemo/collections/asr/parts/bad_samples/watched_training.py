@@ -12,10 +12,9 @@ from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from typing_extensions import override
 
-from nemo.collections.asr.data.skipped_items import item_or_none
 from nemo.collections.asr.parts.bad_samples.loader_guards import Guards
 from nemo.collections.asr.parts.bad_samples.shared_counts import SharedCounts
-from nemo.collections.asr.parts.distributed.agreed_epochs import has_exact_length
+from nemo.collections.asr.parts.distributed.agreed_epochs import _repeats, has_exact_length
 from nemo.collections.asr.parts.distributed.idle_step import contributing_nothing
 from nemo.collections.common.data.bad_samples.findings import FEW, STAGES, Sample
 from nemo.core.utils.trainer_parts import mixed_in
@@ -35,7 +34,9 @@ class WatchedTraining(_TrainingEpochLoop):
         if not self.trainer.current_epoch or not hasattr(self, '_last_epoch'):
             self._last_epoch: Counter[str] = Counter()
             self._announced: dict[Sample, bool] = {}
-        self._counts = SharedCounts(self.trainer.world_size, self._announced)
+        # An epoch of a loader that repeats is any stretch of its data, so other ranks may meet an utterance each time.
+        is_endless = any(map(_repeats, data_fetcher.combined_loader.flattened))
+        self._counts = SharedCounts(self.trainer.world_size, None if is_endless else self._announced)
         if not guards.all or not isinstance(data_fetcher, _PrefetchDataFetcher):
             return super().run(data_fetcher)
         self._guards, self._spare, self._empty_in_a_row = guards, None, 0
@@ -82,7 +83,7 @@ class WatchedTraining(_TrainingEpochLoop):
 
     def _any_batch(self, loader: Any) -> Any:
         for index in range(len(loader.dataset)):
-            if (batch := loader.collate_fn([item_or_none(loader.dataset, index)])) is not None:
+            if (batch := loader.collate_fn([loader.dataset[index]])) is not None:
                 return batch
             self.judge()
         raise self._guards.tally().error()  # type: ignore[union-attr]

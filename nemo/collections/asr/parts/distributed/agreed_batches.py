@@ -3,7 +3,7 @@
 
 """One epoch's training batches, as many on each rank as the fullest rank has."""
 
-import copy
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,11 +29,11 @@ def numbers_by_rank(own: int, trainer: Trainer) -> list[int]:
 class StatesBeforeReadingAhead(CombinedLoader):
     """Has a checkpoint hold the loaders' ``state_dict`` as of the last step, or a resumed job would lose a batch."""
 
-    _states_before_reading_ahead: list[dict[str, Any]]
+    _states_before_reading_ahead: bytes  # pickled, which is far quicker than a deep copy
 
     @override
     def _state_dicts(self) -> list[dict[str, Any]]:
-        return self._states_before_reading_ahead
+        return list(pickle.loads(self._states_before_reading_ahead))
 
 
 class AgreedBatches:
@@ -67,7 +67,7 @@ class AgreedBatches:
 
     def _read_ahead(self) -> None:
         if (loaders := self._trainer.fit_loop._combined_loader) is not None:
-            vars(loaders)['_states_before_reading_ahead'] = copy.deepcopy(CombinedLoader._state_dicts(loaders))
+            vars(loaders)['_states_before_reading_ahead'] = pickle.dumps(CombinedLoader._state_dicts(loaders))
         self._ahead = self._next_own()
         self._ranks_with_data = numbers_by_rank(self._ahead is not None, self._trainer)
         self.done = not any(self._ranks_with_data)

@@ -44,7 +44,7 @@ class DealtSampler(Sampler[Any]):
     """One rank's share of a sampler whose items are whole batches.
 
     Args:
-        sizes: None if an item is the index of a ready-made batch, which can't be split.
+        sizes: None if no batch may be split. A filler is then a whole batch.
     """
 
     def __init__(self, sampler: Iterable[Any], rank: int, world_size: int, sizes: Sizes | None = None) -> None:
@@ -62,7 +62,7 @@ class DealtSampler(Sampler[Any]):
 
         def items_of(batch: Any) -> list[Any]:
             nonlocal are_cuts
-            are_cuts = isinstance(batch, CutSet)
+            are_cuts = bool(self._sizes) and isinstance(batch, CutSet)
             return list(batch) if self._sizes else [batch]
 
         steps = even_steps(map(items_of, batches), self._rank, self._world_size, self._sizes or Sizes.FIXED)
@@ -86,7 +86,9 @@ def deal(loader: Loader, rank: int, world_size: int, same_sizes: bool = True) ->
     name = 'sampler' if loader.batch_sampler is None else 'batch_sampler'
     sampler = getattr(loader, name)
     sizes = Sizes.BUCKETED if name == 'batch_sampler' else None
-    if type(sampler) is BatchSampler or hasattr(sampler, 'micro_batch_size'):
+    if getattr(sampler, 'drop_last', False):
+        sizes = None  # no batch may be short
+    elif type(sampler) is BatchSampler or hasattr(sampler, 'micro_batch_size'):
         sizes = Sizes.FIXED
     elif isinstance(sampler, CutSampler) and not _gives_tuples(sampler):
         sizes = Sizes.FIXED if same_sizes and _has_a_fixed_size(sampler) else Sizes.FREE
@@ -98,8 +100,9 @@ def steps_in(loader: Loader, world_size: int) -> float:
     batches = loader.batch_sampler
     if type(batches) is not BatchSampler:
         return math.inf
-    count = len(batches) * batches.batch_size if batches.drop_last else len(batches.sampler)  # type: ignore[arg-type]
-    rounds, rest = divmod(count, world_size * batches.batch_size)
+    if batches.drop_last:
+        return math.ceil(len(batches) / world_size)
+    rounds, rest = divmod(len(batches.sampler), world_size * batches.batch_size)  # type: ignore[arg-type]
     return rounds + (rest >= world_size) + bool(rest % world_size)
 
 
@@ -183,9 +186,11 @@ class _DealtTarredBatches(IterableDataset[Any]):
         in_buckets = self._batch_size == 1 and isinstance(first[0], list)  # each with its own batch size
         if in_buckets:
             batches = (batch[0] for batch in batches)
+        elif self._drop_last:
+            batches = ([batch] for batch in batches)  # as one item each, since no batch may be short
         for step in even_steps(batches, self._rank, self._world_size, Sizes.BUCKETED if in_buckets else Sizes.FIXED):
             samples = list(step.batch if isinstance(step, Filler) else step)
-            decoded = _decoded([samples] if in_buckets else samples)
+            decoded = _decoded([samples] if in_buckets else samples[0] if self._drop_last else samples)
             yield Filler(decoded) if isinstance(step, Filler) else decoded
 
     def _whole_batches(self) -> Iterator[list[Any]]:

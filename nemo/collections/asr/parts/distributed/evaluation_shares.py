@@ -45,7 +45,7 @@ class _Description:
 
 
 class EvaluationShares(_EvaluationLoop):
-    """A loader that holds different data on each rank, or picks it in a way of its own, is used as it is."""
+    """A loader that holds different data on each rank, or picks it in a way of its own, keeps its batches."""
 
     @override
     def setup_data(self) -> None:

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection
 from torchmetrics import Metric
@@ -25,10 +26,14 @@ def counting_for_nothing(model: LightningModule, results: _ResultCollection) -> 
     """Takes back the block's step outputs, what it logs, and its updates of the model's torchmetrics objects."""
     outputs, logged = StepOutputs(model), pop_step_results(results)
     states = [
-        (metric, {name: copy.deepcopy(getattr(metric, name)) for name in (*metric._defaults, '_update_count')})
+        (metric, {name: getattr(metric, name) for name in (*metric._defaults, '_update_count')})
         for metric in model.modules()
         if isinstance(metric, Metric)
     ]
+    # The block gets the copies: one that is made in inference mode could not be updated in training.
+    for metric, state in states:
+        for name, value in state.items():
+            setattr(metric, name, value.clone() if isinstance(value, torch.Tensor) else copy.copy(value))
     yield
     outputs.replace_added([])
     pop_step_results(results)

@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-_FEWEST_MERGED = 1024
+_FEWEST_MERGED = 256
 
 
 class DigestSet:

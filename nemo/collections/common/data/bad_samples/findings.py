@@ -68,7 +68,7 @@ class Tally:
         return total
 
     def stop_if_too_bad(
-        self, limit: float, counts: Mapping[str, int] | None = None, size: Callable[[], int] = int
+        self, limit: float, counts: Mapping[str, int] | None = None, size: Callable[[], int] = lambda: 0
     ) -> None:
         """Judges by its own counts, or by those of all ranks. ``size`` gives the set's utterances, or 0 if unknown."""
         counts = Counter(counts or self.counts)

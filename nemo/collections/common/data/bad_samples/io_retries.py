@@ -14,7 +14,7 @@ from typing import IO, TypeVar
 from nemo.collections.common.data.bad_samples.machine_faults import (
     MachineFault,
     is_machine_fault,
-    note_folder_of,
+    note_folder_if_present,
     passing_fault,
     refuse_missing_program,
 )
@@ -38,8 +38,7 @@ class Retries:
     def read(self, read: Callable[[], Result], path: object) -> Result:
         """Calls ``read``. ``path`` is the file that it reads, if it is a string."""
         result = self.attempt(read, read, path)
-        if isinstance(path, str):
-            note_folder_of(path if os.path.isabs(path) or '://' in path else os.path.abspath(path))
+        note_folder_if_present(path)
         return result
 
     def attempt(self, first: Callable[[], Result], again: Callable[[], Result], path: object) -> Result:

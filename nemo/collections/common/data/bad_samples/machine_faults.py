@@ -73,10 +73,11 @@ def note_folder_of(path: str) -> None:
 
 
 def note_folder_if_present(path: object) -> None:
-    """For a file that hasn't been read yet. Workers that are forked later inherit the note."""
-    folder = os.path.dirname(path) if isinstance(path, str) else ''
-    if folder and folder not in _known_folders and os.path.isdir(folder):
+    """The same for what may be a URL, a store's key or a mistake. Workers that are forked later inherit the note."""
+    folder = path.rpartition(os.sep)[0] if isinstance(path, str) else ''
+    if folder and folder not in _known_folders and '://' not in folder and os.path.isdir(folder):
         note_folder_of(os.path.abspath(str(path)))
+        _known_folders.add(folder)
 
 
 def place_of(path: str, manifest: str | None) -> str:

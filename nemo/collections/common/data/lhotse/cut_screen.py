@@ -76,10 +76,12 @@ class LengthScreen:
         for stage in chain:
             if hasattr(type(stage), 'row_screen'):
                 stage.row_screen = RowScreen(guard, self._most, shrinks_by)
-            elif isinstance(stage, ManifestSource) and guard.is_active:
+            elif guard.on_bad_sample == 'off':
+                continue
+            elif isinstance(stage, ManifestSource):
                 note_folder_if_present(str(stage.path))
-                stage.opener = partial(RetryingStream, open_best, guard.retries)
-            elif isinstance(stage, lazy.LazyRepeater) and stage.times is None and guard.is_active:
+                stage.opener = partial(_open_manifest, guard)
+            elif isinstance(stage, lazy.LazyRepeater) and stage.times is None:
                 stage.iterator = CheckedPasses(stage.iterator, guard)
 
     def __call__(self, cut: Any) -> bool:
@@ -110,6 +112,11 @@ def sample_of_cut(cut: Any) -> Sample:
     audio = source if isinstance(source, str) and source else recording.id if recording else cut.id
     manifest = custom.get('manifest_origin')
     return Sample(manifest and str(manifest), custom.get('manifest_line'), audio)
+
+
+def _open_manifest(guard: SampleGuard, path: Any, mode: str) -> Any:
+    """A loader that is passed to a Trainer gets an active guard only then."""
+    return RetryingStream(open_best, guard.retries, path, mode) if guard.is_active else open_best(path, mode)
 
 
 def _keeps_durations(stage: Any) -> bool:

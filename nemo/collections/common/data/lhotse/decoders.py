@@ -3,11 +3,14 @@
 
 """Lhotse reports a missing decoder program as it does a damaged file."""
 
-import os
+import importlib.util
+import re
+from contextlib import suppress
 
 from nemo.collections.common.data.bad_samples.machine_faults import refuse_missing_program
 
-_ONLY_FFMPEG_READS = ('.3gp', '.aac', '.amr', '.avi', '.m4a', '.m4b', '.mka', '.mkv', '.mov', '.mp4', '.webm', '.wma')
+# How MP4, Matroska, AAC, AMR, AVI and ASF files start. libsndfile reads none of them.
+_NEEDS_FFMPEG = re.compile(rb'....ftyp|\x1aE\xdf\xa3|\xff[\xf1\xf9]|#!AMR|RIFF....AVI |0&\xb2u', re.DOTALL)
 
 
 def refuse_missing_decoder(kind: str, source: object) -> None:
@@ -18,5 +21,7 @@ def refuse_missing_decoder(kind: str, source: object) -> None:
     """
     if kind == 'command':
         refuse_missing_program(str(source), str(source))
-    elif kind == 'file' and str(source).lower().endswith(_ONLY_FFMPEG_READS) and os.path.isfile(str(source)):
-        refuse_missing_program('ffmpeg', str(source))
+    elif kind == 'file' and not importlib.util.find_spec('torchcodec'):  # which uses ffmpeg's libraries instead
+        with suppress(OSError, ValueError), open(str(source), 'rb') as file:
+            if _NEEDS_FFMPEG.match(file.read(12)):
+                refuse_missing_program('ffmpeg', str(source))

@@ -34,6 +34,8 @@ def listed_members(url: str, rows_by_name: Mapping[str, list[Row]], screen: RowS
             yield member
     except SHARD_FAULTS as error:
         damage = error
+    if not unmet:
+        return
     cause = f"its shard can't be read to the end: {url!r}, {damage}" if damage else f"not in its shard, {url!r}"
     usually = Usually.SKIPPED if damage is None or isinstance(damage, tarfile.ReadError) else Usually.FAILS
     with screen.sample_guard.judging_at_the_end():
