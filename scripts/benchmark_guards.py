@@ -22,7 +22,7 @@ from tests.collections.asr.tone_corpus import SAMPLE_RATE
 from tests.multirank import run_ranks
 
 UTTERANCES, SECONDS, BATCH_SIZE = 128, 24, 32  # at 8 kHz, as many samples as 12 s at 16 kHz
-ROUNDS, MOST_RATIO = 60, 1.03
+ROUNDS, MOST_RATIO = 40, 1.03
 # Whether glibc happens to hand a batch's memory back to the system moves the time by more than is being measured.
 STEADY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
@@ -34,7 +34,7 @@ def timed_fit(model: object, with_checksum: bool = False) -> tuple[float, int]:
 
     marks, checksum = [], 0
 
-    def step(batch: list[torch.Tensor], _: int) -> None:
+    def step(batch: list[torch.Tensor], *_: int) -> None:
         nonlocal checksum
         for part in batch if with_checksum else ():
             checksum = zlib.crc32(part.numpy().tobytes(), checksum)

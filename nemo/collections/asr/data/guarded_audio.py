@@ -3,7 +3,6 @@
 
 """Loads one utterance of a plain or tarred data set, and collates those that were usable."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ from nemo.collections.asr.parts.preprocessing.decoding_watch import DecodingWatc
 from nemo.collections.common.data.bad_samples import faults
 from nemo.collections.common.data.bad_samples.findings import DECODED, BadSampleError
 from nemo.collections.common.data.bad_samples.guard import HOUR, check_padding
-from nemo.collections.common.data.bad_samples.machine_faults import found_at, place_of
+from nemo.collections.common.data.bad_samples.machine_faults import found_at, note_folder_if_present, place_of
 from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
 
 
@@ -24,47 +23,21 @@ def guarded_audio(dataset: Any, entry: Any, source: Any, **options: Any) -> Any:
     screen, featurizer = dataset.manifest_screen, dataset.featurizer
     if screen is None:
         return featurizer.process(source, **options)
-    guard = screen.sample_guard
-    if not guard.is_active:
-        return featurizer.process(source, **options) if _may_decode(screen, entry, source) else None
-    place, watch = source, DecodingWatch(1)
-    if isinstance(source, str) and not os.path.isabs(source):
-        place = place_of(source, screen.sample(entry.id, source).manifest)
+    if not (entry.duration and entry.duration <= HOUR) and not _may_decode(screen, entry, source):
+        return None
+    if not screen.sample_guard.is_active:
+        return featurizer.process(source, **options)
 
-    def decode() -> Any:
-        nonlocal watch
-        found = found_at(place, source)
-        if not _may_decode(screen, entry, found):
-            return None
-        if hasattr(found, 'seek'):
-            found.seek(0)
-        try:
-            with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
-                return featurizer.process(found, **options)
-        except Exception as error:
-            if watch.files_to_come:
-                raise
-            return error  # not to be retried, or an augmentor's next draw could hide it
-
+    watch = DecodingWatch(len(source) if isinstance(source, list) else 1)
     try:
-        audio = guard.retries.read(decode, place[0] if isinstance(place, list) else place)
-        if isinstance(audio, Exception):
-            raise audio
-        if audio is None:
-            return None
-    except BadSampleError:
-        raise
-    except NotFiniteError:
-        return _reject(screen, entry, faults.NOT_FINITE)
+        with watch:
+            audio = featurizer.process(source, **options)
     except Exception as error:
-        if watch.seconds is not None and (fault := guard.length_fault(watch.seconds)):
-            return _reject(screen, entry, fault[0], error)
-        if not watch.files_to_come:
-            raise  # the file was read, so an augmentor or a setting is at fault
-        return _reject(screen, entry, faults.read_fault(error, source, entry.offset), error)
-    if getattr(getattr(featurizer, 'augmentor', None), '_pipeline', None) and not faults.is_finite(audio):
-        return _reject(screen, entry, f"after augmentation, {faults.NOT_FINITE}")
-    return audio if watch.seconds is None else _checked(screen, entry, audio, watch.seconds, featurizer.sample_rate)
+        audio = error
+    if isinstance(audio, Exception):
+        return _after_an_error(dataset, entry, source, options, audio, watch)
+    note_folder_if_present(source)
+    return _checked(dataset, entry, audio, watch)
 
 
 class CollatesUsable:
@@ -105,9 +78,49 @@ def _may_decode(screen: ManifestScreen, entry: Any, source: Any) -> bool:
     return screen.admits(seconds, entry.id, entry.audio_file, DECODED)
 
 
-def _checked(screen: ManifestScreen, entry: Any, audio: torch.Tensor, decoded: float, rate: int | None) -> Any:
+def _after_an_error(
+    dataset: Any, entry: Any, source: Any, options: dict[str, Any], failure: Exception, watch: DecodingWatch
+) -> Any:
+    """Reads again if the fault may be the machine's, and otherwise finds what to blame."""
+    screen, place = dataset.manifest_screen, source
+    if isinstance(source, str):
+        place = place_of(source, screen.sample(entry.id, source).manifest)
+
+    def decode() -> Any:
+        nonlocal watch
+        found = found_at(place, source)
+        if not _may_decode(screen, entry, found):  # whose header may not have been there before
+            return None
+        if hasattr(found, 'seek'):
+            found.seek(0)
+        with DecodingWatch(len(source) if isinstance(source, list) else 1) as watch:
+            return dataset.featurizer.process(found, **options)
+
+    try:
+        if isinstance(failure, NotFiniteError) or not watch.files_to_come:
+            raise failure  # and no retry, in which an augmentor's next draw could hide it
+        audio = screen.sample_guard.retries.after(failure, decode, place[0] if isinstance(place, list) else place)
+    except BadSampleError:
+        raise
+    except NotFiniteError:
+        return _reject(screen, entry, faults.NOT_FINITE)
+    except Exception as error:
+        if watch.seconds is not None and (fault := screen.sample_guard.length_fault(watch.seconds)):
+            return _reject(screen, entry, fault[0], error)
+        if not watch.files_to_come:
+            raise  # the file was read, so an augmentor or a setting is at fault
+        return _reject(screen, entry, faults.read_fault(error, source, entry.offset), error)
+    return None if audio is None else _checked(dataset, entry, audio, watch)
+
+
+def _checked(dataset: Any, entry: Any, audio: Any, watch: DecodingWatch) -> Any:
+    screen, featurizer, decoded = dataset.manifest_screen, dataset.featurizer, watch.seconds
+    if getattr(getattr(featurizer, 'augmentor', None), '_pipeline', None) and not faults.is_finite(audio):
+        return _reject(screen, entry, f"after augmentation, {faults.NOT_FINITE}")
+    if decoded is None:  # by a featurizer of the user's
+        return audio
     guard = screen.sample_guard
-    seconds = audio.shape[0] / rate if rate else decoded
+    seconds = audio.shape[0] / featurizer.sample_rate if featurizer.sample_rate else decoded
     if seconds < guard.shortest and (fault := guard.length_fault(seconds)):
         if guard.rejects(screen.sample(entry.id, entry.audio_file), fault[0], DECODED, fault[1]):
             return None

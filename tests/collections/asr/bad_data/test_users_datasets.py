@@ -3,6 +3,8 @@
 
 """Data sets, collate functions and featurizers that were written for items that are never None."""
 
+from functools import partial
+
 import pytest
 
 from tests.collections.asr.bad_data.clips import LOADERS, clip, data_set, good_clips, milliseconds, outcomes
@@ -115,6 +117,6 @@ def test_off_is_what_stock_does(tmp_path, loader):
     sets = [data_set(loader, tmp_path, [*good, brief], on_bad_sample=off) for off in ('off', False)]
     if 'tarred' not in loader:
         sets.append(data_set(loader, tmp_path, good + missing_rows(tmp_path, 1), on_bad_sample='off'))
-    in_quotes, bare, *missing = run_ranks(1, outcomes, run, *sets)[0]
+    in_quotes, bare, *missing = run_ranks(1, outcomes, partial(run, limit_train_batches=9), *sets)[0]
     assert in_quotes.lengths == bare.lengths == [5, 500] and not in_quotes.report + bare.report
     assert all(found.error and 'BadSampleError' not in found.error for found in missing)

@@ -46,9 +46,13 @@ class Retries:
         try:
             return first()
         except Exception as raised:
-            if self.seconds is None:
-                raise
-            error = raised  # going on in this block would make it the context of each later error
+            error = raised
+        return self.after(error, again, path)
+
+    def after(self, error: Exception, again: Callable[[], Result], path: object) -> Result:
+        """For a read that has failed. Call it outside ``except``, or later errors have this one as context."""
+        if self.seconds is None:
+            raise error
         name = (path if '://' in path else os.path.abspath(path)) if isinstance(path, str) else None
         deadline, pause, has_failed_for_no_cause = time.monotonic() + self.seconds, _FIRST_PAUSE, False
         while not is_machine_fault(error):

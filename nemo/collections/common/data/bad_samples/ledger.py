@@ -14,6 +14,9 @@ from nemo.collections.common.data.bad_samples.journal import Journal
 from nemo.utils import logging, logging_mode
 
 _FIRST_WARNINGS, _SECONDS_BETWEEN_LATER = 10, 60
+_pid = os.getpid()  # kept here, since asking for each utterance is a measurable part of the guards' cost
+if hasattr(os, 'register_at_fork'):
+    os.register_at_fork(after_in_child=lambda: globals().update(_pid=os.getpid()))
 
 
 class Ledger:
@@ -46,9 +49,10 @@ class Ledger:
         if self._journal is None:
             self.tally.counts[f'good {stage}'] += count
             return
-        self._forget_parents_counts()
-        self._unsent[stage] += count
-        if self._unsent[stage] > min(1024, self._sent // 16):
+        if self._sender != _pid:
+            self._forget_parents_counts()
+        self._unsent[stage] = unsent = self._unsent[stage] + count
+        if unsent > 1024 or unsent > self._sent // 16:
             self._send(self._journal, [])
 
     def add(self, finding: Finding) -> None:

@@ -19,7 +19,7 @@ from nemo.collections.common.data.bad_samples.findings import LISTED
 from nemo.collections.common.data.bad_samples.guard import Usually
 from nemo.collections.common.data.lhotse.cut_screen import RowScreen, sample_of_row
 from nemo.collections.common.data.lhotse.manifest_source import Row
-from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS
+from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS, RowSource
 from nemo.collections.common.data.lhotse.row_cuts import note_shortfall
 from nemo.collections.common.data.tar_members import LARGE, SHARD_FAULTS, Member, Span, members, opened
 from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
@@ -94,7 +94,7 @@ def _cut(
         cut = _recording(member, header, AudioSource, b'').to_cut()
         return cut if is_whole else cut.truncate(offset=offset, duration=seconds, preserve_id=True)
     if is_whole or not header.frames:
-        return _recording(member, header, AudioSource, member.read()).to_cut()
+        return _recording(member, header, RowSource, member.read()).to_cut()
     content = member.content()
     recording = _recording(member, header, _SpanSource if isinstance(content, Span) else AudioSource, content)
     # Asking for more than there is gives the rest, and keeps a small offset from being taken for rounding.

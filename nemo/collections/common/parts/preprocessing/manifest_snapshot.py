@@ -33,6 +33,7 @@ _LAYOUT = 1
 _CHUNK = 2**18
 _BLOCK_ROWS = 1024
 _QUIET_SECONDS = 3
+_SMALLEST_WITH_A_BAR = {'B': 2**22, ' rows': 10_000}
 
 Opener = Callable[[Any, str], Any]
 
@@ -95,7 +96,8 @@ class ManifestSnapshot:
 
 
 def _progress(title: str, total: int | None, unit: str) -> Any:
-    quiet = not is_global_rank_zero()
+    # A bar takes longer to make than a small manifest does to read, and a job may have thousands.
+    quiet = (total is not None and total < _SMALLEST_WITH_A_BAR[unit]) or not is_global_rank_zero()
     return tqdm(
         desc=title, total=total, unit=unit, unit_scale=True, mininterval=1, delay=_QUIET_SECONDS, disable=quiet
     )
