@@ -12,7 +12,7 @@ from tests.multirank.devices import ranks_on
 from tests.multirank.simulated_gpu import SIMULATED_GPU
 
 pytestmark = pytest.mark.system
-STOCKS_FAULTS = ('No rank has done any work', 'collectives differ')
+STOCKS_FAULTS = ('No rank has done any work', 'collectives differ', 'an utterance has no frame')
 
 
 @pytest.mark.parametrize('seed', range(int(os.environ.get('DROP_IN_DRAWS', len(USER_CODE)))))

@@ -12,7 +12,7 @@ import random
 import torch
 from torch.nn.functional import pad
 
-from tests.multirank.simulated_gpu.placement import count_sync, unchecked
+from tests.multirank.simulated_gpu.placement import DeviceFault, count_sync, unchecked
 
 _IMPOSSIBLE = -1e30  # minus infinity would make gradients NaN
 
@@ -52,6 +52,9 @@ def _tdt(label_acts, duration_acts, label_grads, duration_grads, blank_label, du
 def _launch(arcs, inputs, gradients, labels, input_lengths, label_lengths, costs, fastemit_lambda, clamp, num_threads):
     """Fills in `costs` and `gradients`. `arcs` gives the frames and log-weights of the blank and the label arcs."""
     count_sync()  # each launcher waits for its stream
+    with unchecked():
+        if not input_lengths.all():
+            raise DeviceFault('an utterance has no frame, so the kernels would read out of bounds')
     with unchecked(), torch.inference_mode(False), torch.enable_grad(), torch.autocast('cuda', enabled=False):
         logits, *others = leaves = [one.detach().double().clone().requires_grad_() for one in inputs]
         tokens = logits.log_softmax(-1)
