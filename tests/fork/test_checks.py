@@ -30,7 +30,7 @@ def test_check(project, changes, message):
 def test_tests_refuse_a_stale_assembly(project):
     shutil.copy(ROOT / "tests/conftest.py", project.root / "tests")
     project.build("editable")
-    pytest_command = [sys.executable, "-m", "pytest", "tests/test_area.py"]
+    pytest_command = [sys.executable, "-m", "pytest", "-o", "addopts=", "tests/test_area.py"]  # without our plugin
     options = {"cwd": project.root, "PYTHONPATH": project.root / "build/editable"}
     assert "1 passed" in project.run(*pytest_command, **options)
     project.edit("len(shapes)", "0")
