@@ -4,6 +4,7 @@
 import pytest
 
 from tests.collections.asr.fine_tuning.kit import assert_same, build, check_each, flags, mix_modes
+from tests.collections.asr.fine_tuning.test_fit_after_transcribe import fit_after
 from tests.collections.asr.tiny_models import build_trainer
 
 pytestmark = pytest.mark.integration
@@ -42,3 +43,7 @@ def decode(case):
 def test_transducer_decoding_keeps_mixed_modes():
     strategies = 'greedy', 'greedy_batch', 'beam', 'malsd_batch'
     check_each(decode, [(kind, strategy) for kind in ('rnnt', 'tdt') for strategy in strategies])
+
+
+def test_validation_between_transcribing_and_fitting_leaves_no_decoder_in_evaluation_mode(corpus):
+    check_each(fit_after, ['validating too'], corpus.plain(4, 2))

@@ -80,7 +80,7 @@ def fit_after(script, data):
 
 
 def test_other_such_scripts_train_all_but_what_they_froze(corpus):
-    scripts = ['validating too', 'freezing', 'choosing a mode for one part', 'a callback that forgets train()']
+    scripts = ['freezing', 'choosing a mode for one part', 'a callback that forgets train()']
     check_each(fit_after, [*scripts, 'a hook without super()', 'an RNN in evaluation mode'], corpus.plain(4, 2))
 
 

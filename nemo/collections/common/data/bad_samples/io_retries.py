@@ -89,9 +89,13 @@ class RetryingStream:
 
     def read(self, count: int = -1) -> bytes:
         """As a binary file's."""
-        data = self._retries.attempt(lambda: self._stream.read(count), lambda: self._reopened().read(count), self._url)
-        if count and not (data or self._position) and self._url.startswith('pipe:'):
-            refuse_missing_program(self._url.removeprefix('pipe:'), self._url)
+        first, again, data = lambda: self._stream.read(count), lambda: self._reopened().read(count), b''
+        try:
+            data = self._retries.attempt(first, again, self._url)
+        finally:
+            # A command that wasn't found gives nothing or an error, by whether its shell has exited yet.
+            if count and not (data or self._position) and self._url.startswith('pipe:'):
+                refuse_missing_program(self._url.removeprefix('pipe:'), self._url)
         self._position += len(data)
         return data
 
