@@ -42,7 +42,7 @@ def infer_with(case, data, file):
         'get_embedding': lambda: model.get_embedding(file),
         'infer_segment': lambda: model.infer_segment(audio),
         'batch_inference': lambda: model.batch_inference(
-            data['manifest_filepath'], sample_rate=8000, device=model.device
+            data['manifest_filepath'], sample_rate=8000, device=model.device.type
         ),
     }
     labels = getattr(model, 'labels', None)
