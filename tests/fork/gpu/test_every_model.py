@@ -34,7 +34,7 @@ CLASSES = {
     'masked': 'EncDecMaskedTokenPredModel',
     'denoising': 'EncDecDenoiseMaskedTokenPredModel',
 }
-# These can't do more on stock either, on any device.
+# The other actions of these fail in the model's own code, for reasons that have nothing to do with the device.
 ACTIONS = {'hybrid_eou': ['validate'], **{kind: ['fit'] for kind in ('regression', 'ssl', 'masked', 'denoising')}}
 
 
