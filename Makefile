@@ -7,10 +7,11 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/lo
 # Some images set this, and then each of the tests' many processes compiles NeMo again.
 unexport PYTHONDONTWRITEBYTECODE
 FORK := $(BIN)/python scripts/fork.py
-BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard patches/* scripts/forklib/*.py)
+BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard scripts/forklib/*.py)
+BUILD_INPUTS += $(shell find patches)
+BENCHMARKS := $(addprefix benchmark-,loss ranks guards memory workers sources doctor stalls)
 
-.PHONY: install demo benchmark benchmark-ranks benchmark-guards benchmark-memory benchmark-workers
-.PHONY: benchmark-doctor benchmark-stalls benchmark-sources
+.PHONY: install demo benchmark $(BENCHMARKS)
 .PHONY: test test-all test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
@@ -33,29 +34,10 @@ build/editable/nemo/__init__.py:
 demo: install
 	$(BIN)/python -u scripts/demo.py
 
-benchmark: install
-	$(BIN)/python scripts/benchmark_loss.py $(ARGS)
+benchmark: benchmark-loss
 
-benchmark-ranks: install
-	$(BIN)/python scripts/benchmark_ranks.py
-
-benchmark-guards: install
-	$(BIN)/python scripts/benchmark_guards.py
-
-benchmark-memory: install
-	$(BIN)/python scripts/benchmark_memory.py $(ARGS)
-
-benchmark-workers: install
-	$(BIN)/python scripts/benchmark_workers.py
-
-benchmark-sources: install
-	$(BIN)/python scripts/benchmark_sources.py
-
-benchmark-doctor: install
-	$(BIN)/python scripts/benchmark_doctor.py
-
-benchmark-stalls: install
-	$(BIN)/python scripts/benchmark_stalls.py
+$(BENCHMARKS): install
+	$(BIN)/python scripts/benchmark.py $(@:benchmark-%=%) $(ARGS)
 
 test: install
 	$(BIN)/python -m pytest -n $(JOBS) --without-slow $(ARGS)
@@ -78,8 +60,11 @@ format: install
 typecheck: install
 	$(BIN)/mypy
 
-reproduce verify: install
-	PYTEST_ADDOPTS="-n $(JOBS)" $(FORK) $@
+reproduce: install
+	PYTEST_ADDOPTS="-n $(JOBS)" $(FORK) reproduce
+
+verify: install
+	$(FORK) verify --jobs $(JOBS)
 
 # Keeps the versions that still fit. ARGS=--upgrade moves them all.
 lock: $(VENV)/.tools

@@ -3,14 +3,11 @@
 Exits with 1 if the batches differ, or a target is missed.
 """
 
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from sides import both_sides, serve
+from benchmarks.sides import both_sides, serve
 from tests.collections.asr.bad_data.clips import LOADERS, clip, data_set
 from tests.collections.asr.ranks.models import build
 
@@ -38,7 +35,7 @@ def measure(folder: Path) -> bool:
     cases += [(name, data_set(name, folder, rows, 2, **options), MOST_LOADER_RATIO) for name in LOADERS]
     print("| Loader | Stock, µs an utterance | Ratio | Target | Same batches |\n|---|---|---|---|---|")
     met = True
-    with both_sides(__file__, folder) as compare:
+    with both_sides("workers", folder) as compare:
         for name, data, most in cases:
             seconds, ratio, same = compare(data, ROUNDS)
             usual = seconds * 1e6 / UTTERANCES
@@ -47,9 +44,9 @@ def measure(folder: Path) -> bool:
     return met
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["serve"]:
+def main(arguments: list[str]) -> int:
+    if arguments == ["serve"]:
         serve(make_loader)
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            sys.exit(0 if measure(Path(scratch)) else 1)
+        return 0
+    with tempfile.TemporaryDirectory() as scratch:
+        return int(not measure(Path(scratch)))

@@ -7,7 +7,6 @@ doesn't stretch. Exits with 1 if the sum reaches 1%.
 
 import io
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,8 +14,6 @@ from contextlib import redirect_stdout
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.collections.asr.ranks.layouts import Corpus
 from tests.collections.asr.ranks.models import build
@@ -132,9 +129,6 @@ def measure(corpus: Corpus) -> bool:
     return max(shares) < MOST_SHARE
 
 
-if __name__ == "__main__":
-    # The ranks find their function by its module's name, and their own __main__ is another.
-    import benchmark_stalls
-
+def main(_: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if benchmark_stalls.measure(Corpus(folder, UTTERANCES)) else 1)
+        return int(not measure(Corpus(folder, UTTERANCES)))

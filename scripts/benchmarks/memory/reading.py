@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from memorylib.corpus import BATCH_SIZE, READERS, SAMPLE_RATE, WORKERS, Config
-from memorylib.process_memory import forget_peak, freed_since_peak, own_memory, tree_memory
+from benchmarks.memory.corpus import BATCH_SIZE, READERS, SAMPLE_RATE, WORKERS, Config
+from benchmarks.memory.process_memory import forget_peak, freed_since_peak, own_memory, tree_memory
 from tests.collections.asr.ranks.models import build
 from tests.collections.asr.tiny_models import build_trainer
 

@@ -5,15 +5,11 @@ Exits with 1 if validation's collectives grow with the data, or agreeing on the 
 
 import io
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.collections.asr.ranks.layouts import Corpus
 from tests.collections.asr.ranks.models import build
@@ -108,9 +104,6 @@ def measure(corpus: Corpus) -> bool:
     return len(counts) == 2 and agreement / step < MOST_AGREEMENT_SHARE
 
 
-if __name__ == "__main__":
-    # The ranks find their function by its module's name, and their own __main__ is another.
-    import benchmark_ranks
-
+def main(_: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if benchmark_ranks.measure(Corpus(folder, SIZES[-1])) else 1)
+        return int(not measure(Corpus(folder, SIZES[-1])))

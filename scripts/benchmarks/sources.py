@@ -5,14 +5,11 @@ as long.
 """
 
 import json
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from sides import both_sides, serve
+from benchmarks.sides import both_sides, serve
 from tests.collections.asr.bad_data.clips import data_set, good_clips
 from tests.collections.asr.ranks.models import build
 
@@ -40,7 +37,7 @@ def measure(folder: Path) -> bool:
     for path in paths:
         path.write_text((json.dumps(row) + "\n") * ROWS)
     print("| Sources | Stock, CPU s | Ratio |\n|---|---|---|")
-    with both_sides(__file__, folder) as compare:
+    with both_sides("sources", folder) as compare:
         for count in COUNTS:
             manifests, shards = [[str(path)] for path in paths[:count]], [[data["tarred_audio_filepaths"]]] * count
             sources = {"manifest_filepath": manifests, "tarred_audio_filepaths": shards}
@@ -51,9 +48,9 @@ def measure(folder: Path) -> bool:
     return met and seconds[1] <= MOST_GROWTH * seconds[0]
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["serve"]:
+def main(arguments: list[str]) -> int:
+    if arguments == ["serve"]:
         serve(Building)
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            sys.exit(0 if measure(Path(scratch)) else 1)
+        return 0
+    with tempfile.TemporaryDirectory() as scratch:
+        return int(not measure(Path(scratch)))

@@ -6,14 +6,11 @@ or change a batch.
 
 import os
 import statistics
-import sys
 import tempfile
 import time
 import zlib
 from contextlib import redirect_stdout
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.collections.asr.bad_data.clips import LOADERS, clip, data_set
 from tests.collections.asr.ranks.models import build
@@ -54,8 +51,6 @@ def compare(data: dict[str, object]) -> tuple[float, float, bool]:
 
 
 def measure(folder: Path) -> bool:
-    import benchmark_guards  # the ranks find a function by its module's name
-
     rows = [clip(folder / f"{n}.wav", SECONDS - n / 100, text="do re mi fa sol " * 7) for n in range(UTTERANCES)]
     with_rate = [row | {"sampling_rate": SAMPLE_RATE} for row in rows]
     cases = [(loader, loader, rows) for loader in LOADERS] + [("lhotse, with sampling_rate", "lhotse", with_rate)]
@@ -64,13 +59,13 @@ def measure(folder: Path) -> bool:
     for name, loader, listed in cases:
         data = data_set(loader, folder, listed, 2, batch_size=BATCH_SIZE, max_duration=30)
         with redirect_stdout(None):
-            [(seconds, ratio, same)] = run_ranks(1, benchmark_guards.compare, data, timeout=900)
+            [(seconds, ratio, same)] = run_ranks(1, compare, data, timeout=900)
         print(f"| {name} | {seconds * 1e6 / UTTERANCES:.0f} | {ratio:.3f} | {'yes' if same else 'NO'} |", flush=True)
         met &= same and ratio < MOST_RATIO
     return met
 
 
-if __name__ == "__main__":
+def main(_: list[str]) -> int:
     os.environ.update(STEADY)
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if measure(Path(scratch)) else 1)
+        return int(not measure(Path(scratch)))

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from benchmarks import ENTRY_POINT, ROOT
 from forklib import upstream
 
-_ROOT, _ANSWER = Path(__file__).resolve().parents[1], "answer:"
+_ANSWER = "answer:"
 
 
 class Comparison(NamedTuple):
@@ -43,8 +44,8 @@ def serve(make_loader: Callable[[Any], Iterable[Any]]) -> None:
 
 
 @contextmanager
-def both_sides(script: str, folder: Path, **variables: str) -> Iterator[Callable[[Any, int], Comparison]]:
-    """Starts `script serve` twice. Gives a function that compares so many passes over one request."""
+def both_sides(benchmark: str, folder: Path, **variables: str) -> Iterator[Callable[[Any, int], Comparison]]:
+    """Starts `<benchmark> serve` twice. Gives a function that compares so many passes over one request."""
 
     def compare(request: Any, rounds: int) -> Comparison:
         pairs = [(stock.timed_pass(request), fork.timed_pass(request)) for _ in range(rounds)]
@@ -52,18 +53,18 @@ def both_sides(script: str, folder: Path, **variables: str) -> Iterator[Callable
         return Comparison(statistics.median(before[0] for before, _ in pairs), ratio, pairs[0][0][1] == pairs[0][1][1])
 
     variables["OMP_NUM_THREADS"] = "1"
-    stock = _Side(script, folder / "stock.log", variables | {"PYTHONPATH": str(upstream.unpack_stock(_ROOT))})
-    fork = _Side(script, folder / "fork.log", variables)
+    stock = _Side(benchmark, folder / "stock.log", variables | {"PYTHONPATH": str(upstream.unpack_stock(ROOT))})
+    fork = _Side(benchmark, folder / "fork.log", variables)
     with stock.process, fork.process:
         yield compare
 
 
 class _Side:
-    def __init__(self, script: str, log: Path, variables: dict[str, str]) -> None:
+    def __init__(self, benchmark: str, log: Path, variables: dict[str, str]) -> None:
         self._log = log
         with log.open("w") as file:
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": file, "text": True}
-            command = [sys.executable, str(Path(script).resolve()), "serve"]
+            command = [sys.executable, str(ENTRY_POINT), benchmark, "serve"]
             self.process: Any = subprocess.Popen(command, cwd=log.parent, env=os.environ | variables, **pipes)
 
     def timed_pass(self, request: Any) -> Any:

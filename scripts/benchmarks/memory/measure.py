@@ -6,17 +6,14 @@ Exits with 1 if a target is missed. At the default sizes it needs 12 GB of memor
 import argparse
 import io
 import shutil
-import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from memorylib.corpus import LAYOUTS, READERS, WORKERS, Corpus, manifest_bytes, write_tokenizer
-from memorylib.plot import plot_epoch
-from memorylib.reading import RANKS, Figures, read
+from benchmarks.memory.corpus import LAYOUTS, READERS, WORKERS, Corpus, manifest_bytes, write_tokenizer
+from benchmarks.memory.plot import plot_epoch
+from benchmarks.memory.reading import RANKS, Figures, read
 from tests.fork.stock import on_stock
 from tests.multirank import run_ranks
 
@@ -91,13 +88,13 @@ def measure(folder: Path, sizes: list[int], layouts: list[str], plot: Path | Non
     return met
 
 
-def main() -> int:
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, nargs="+", default=[SMALLEST, 1_000_000, 12_000_000])
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS)
     parser.add_argument("--plot", type=Path, help=f"where to draw a whole epoch of {PLOTTED_LINES:,} plain lines")
     parser.add_argument("--most-on-stock", type=int, default=MOST_LINES_ON_STOCK, help="the most lines to give stock")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if any(lines <= 0 or lines % SMALLEST for lines in options.lines):
         parser.error(f"--lines takes multiples of {SMALLEST}")
     if options.plot and (PLOTTED_LINES not in options.lines or "plain" not in options.layouts):
@@ -105,7 +102,3 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         sizes = sorted(set(options.lines))
         return 0 if measure(Path(folder), sizes, options.layouts, options.plot, options.most_on_stock) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

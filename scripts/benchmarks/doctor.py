@@ -43,7 +43,7 @@ def check(folder: Path, rows: int) -> Usage:
     return doctor("data", manifest)
 
 
-def main() -> int:
+def main(_: list[str]) -> int:
     quick = {name: statistics.median(doctor(name).seconds for _ in range(5)) for name in ("--help", "env")}
     with tempfile.TemporaryDirectory() as folder:
         for number in range(FILES):
@@ -59,7 +59,3 @@ def main() -> int:
         f"| `data`: peak memory, {FEW_ROWS:,} → {MANY_ROWS:,} rows | {few.peak_mib:.0f} → {many.peak_mib:.0f} MiB | |"
     )
     return int(rate < LEAST_HEADERS or max(quick.values()) >= MOST_SECONDS)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

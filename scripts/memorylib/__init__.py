@@ -1,1 +1,0 @@
-"""The parts of benchmark_memory.py."""
