@@ -8,6 +8,9 @@ import importlib.metadata
 
 from packaging.version import Version
 
+__all__ = ['crashing_stack', 'known_crash', 'mending_command']
+
+
 # From this driver API on, libcuda has a cuCtxGetDevice_v2 that takes two arguments. Older numbas prefer any _v2
 # symbol and pass one, so the driver follows a stray pointer (numba issue 10188). No exception handler sees that.
 _FIRST_AFFECTED_DRIVER = 13000
@@ -29,18 +32,18 @@ def crashing_stack() -> str | None:
     try:
         driver.find_driver().cuDriverGetVersion(ctypes.byref(api))
     except (driver.CudaSupportError, ValueError):
-        return None  # with no driver to crash in, the trial fails cleanly and says so
+        return None  # with no driver to crash in, numba fails cleanly and says so
     return known_crash(name, installed, api.value)
 
 
 def known_crash(name: str, installed: str, driver_api: int) -> str | None:
-    """The same by versions alone. ``name`` is the distribution that provides numba.cuda."""
+    """Says why this numba would crash on this driver, by versions alone. ``name`` provides numba.cuda."""
     if Version(installed) >= _FIRST_SAFE_RELEASE[name] or driver_api < _FIRST_AFFECTED_DRIVER:
         return None
     return f"{name} {installed} crashes with this driver (API {driver_api}, from driver 580 on): numba issue 10188."
 
 
 def mending_command(torch_cuda: str | None) -> str:
-    """Installs kernels that work, given the CUDA version that torch was built for."""
+    """The pip command that installs kernels that work, given the CUDA version that torch was built for."""
     major = 12 if (torch_cuda or '').startswith('12.') else 13
     return f'pip install "numba-cuda[cu{major}]>=0.30" "numpy<2.5"'

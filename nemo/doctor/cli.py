@@ -16,6 +16,9 @@ from typing import NoReturn, TextIO
 from nemo.doctor import commands
 from nemo.doctor.report import WrongCall, plain
 
+__all__ = ['CLEAN', 'FAULTS', 'WRONG_CALL', 'main']
+
+
 CLEAN, FAULTS, WRONG_CALL = 0, 1, 2
 
 

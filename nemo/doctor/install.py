@@ -13,6 +13,9 @@ from pathlib import Path
 import nemo
 from nemo.doctor.report import Finding, Report
 
+__all__ = ['OWN', 'PATCH_LIST', 'examine', 'installed_version']
+
+
 OWN = Path(nemo.__file__).parent
 PATCH_LIST = 'patches.txt'  # which a patched build has
 

@@ -14,6 +14,9 @@ from nemo.doctor.probes import ProbeFailed, ask
 from nemo.doctor.report import NOTE, Finding, Report
 from nemo.numba_stack import known_crash, mending_command
 
+__all__ = ['KERNELS', 'LATTICE', 'NEITHER', 'examine']
+
+
 KERNELS, LATTICE, NEITHER = 'kernels', 'lattice', 'none'
 _PACKAGES = ('torch', 'lightning', 'lhotse', 'numpy', 'numba', 'numba-cuda')
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE

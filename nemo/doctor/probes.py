@@ -14,6 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+__all__ = ['ProbeFailed', 'answer', 'ask', 'driver', 'trial']
+
+
 _ANSWER = 'answer: '
 _LOSSES: dict[str, tuple[str, dict[str, Any]]] = {
     'RNNT': ('default', {}),

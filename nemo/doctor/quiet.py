@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+__all__ = ['caught_warnings', 'quiet_imports']
+
 
 @contextmanager
 def quiet_imports() -> Iterator[None]:

@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, TextIO
 
+__all__ = ['FAULT', 'NOTE', 'Finding', 'Report', 'WrongCall', 'plain', 'table']
+
+
 FAULT, NOTE = 'fault', 'note'
 
 

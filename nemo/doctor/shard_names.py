@@ -9,6 +9,8 @@ from typing import Any
 
 from nemo.collections.asr.data.audio_to_text import expand_sharded_filepaths
 
+__all__ = ['expanded', 'number_in']
+
 
 def expanded(patterns: Any) -> list[str]:
     """The paths that training takes a pattern, or a list of paths, to mean."""

@@ -7,22 +7,28 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from nemo.utils import logging
-from nemo.watchdog.duty import Duty
 from nemo.watchdog.launcher import follow_launcher, stop_following
+from nemo.watchdog.plugin import Plugin
 from nemo.watchdog.rendezvous import open_link
 
+if TYPE_CHECKING:
+    from nemo.watchdog.watched_run import WatchedRun
+
+__all__ = ['Watchdog', 'install_watchdog']
+
+
 # These are the process's and not the callback's, which has to pickle. A run inside another shares its monitor.
-_run: Any = None
+_run: 'WatchedRun | None' = None
 _running: list['Watchdog'] = []
 
 
-def install_watchdog(trainer: Trainer, log_dir: Path, duties: list[Duty]) -> None:
-    """Puts the callback first, so that it hears of an exception before any callback that might hang on it."""
+def install_watchdog(trainer: Trainer, log_dir: Path, duties: list[Plugin]) -> None:
+    """Adds the callback, first, so that it hears of an exception before any callback that might hang on it."""
     if sys.platform != 'linux':
         logging.info("The watchdog needs Linux, and is off.")
         return
@@ -38,16 +44,16 @@ def _marks(phase: str, batch_at: int | None = None) -> Callable[..., None]:
     def hook(self: Callback, trainer: Trainer, *arguments: Any, **_: Any) -> None:
         if _run is not None:
             batch = arguments[batch_at] if batch_at and len(arguments) > batch_at else -1
-            _run.pulse.beat(words, trainer.current_epoch, trainer.global_step, batch)
+            _run.heartbeat.beat(words, trainer.current_epoch, trainer.global_step, batch)
 
     return hook
 
 
 class Watchdog(Callback):
-    """It has no state, so checkpoints hold nothing of it."""
+    """The callback that runs a rank's monitor and heartbeat. It has no state, so checkpoints hold nothing of it."""
 
-    def __init__(self, log_dir: str, duties: list[Duty]) -> None:
-        self.log_dir, self.duties = log_dir, duties
+    def __init__(self, log_dir: str, duties: list[Plugin]) -> None:
+        self.log_dir, self.plugins = log_dir, duties
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Starts the monitor. A run that can't have one goes on, with a warning."""
@@ -60,20 +66,20 @@ class Watchdog(Callback):
         self._mark_setup(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Lightning has just torn down its signal handlers."""
+        """Tells the plugins that Lightning has just torn down its signal handlers."""
         self._mark_fit_end(trainer)
-        for duty in _run.duties if _run else ():
-            duty.after_signals_were_reset()
+        for plugin in _run.plugins if _run else ():
+            plugin.after_signals_were_reset()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Ends the monitor, so that nothing watches a script or a notebook between runs."""
         self._leave(None)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        """The script may yet catch it."""
+        """Tells the monitor of the exception, which the script may yet catch."""
         self._leave(exception)
 
-    def _start(self, trainer: Trainer) -> Any:
+    def _start(self, trainer: Trainer) -> 'WatchedRun | None':
         from nemo.watchdog.watched_run import WatchedRun  # its imports need a Unix
 
         rank, link = trainer.global_rank, None
@@ -83,7 +89,7 @@ class Watchdog(Callback):
         except (OSError, RuntimeError) as error:
             _warn(f"The watchdog of rank {rank} can't reach the others, and watches this rank alone: {error}")
         try:
-            return WatchedRun(rank, trainer.world_size, self.log_dir, link, self.duties)
+            return WatchedRun(rank, trainer.world_size, self.log_dir, link, self.plugins)
         except (OSError, RuntimeError) as error:
             _warn(f"The watchdog can't start, so rank {rank} is not watched: {error}")
             return None

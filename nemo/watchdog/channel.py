@@ -7,23 +7,26 @@ import json
 import socket
 from typing import Any
 
+__all__ = ['Channel', 'Message']
+
+
 Message = dict[str, Any]
 _LONGEST = 2**22
 
 
 class Channel:
-    """Never raises: the other side may die at any time, and ``receive`` then says so."""
+    """A socket that carries messages. It never raises: the other side may die, and ``receive`` then says so."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection, self._unread, self._is_heard = connection, b'', True
         self.was_closed = False  # by the other side's process, and not by a timeout or a bad message
 
     def fileno(self) -> int:
-        """For a selector."""
+        """The socket's descriptor, for a selector."""
         return self.connection.fileno()
 
     def send(self, message: Message) -> None:
-        """Gives up on a side that has stopped reading, if the socket has a timeout."""
+        """Sends a message. Gives up on a side that has stopped reading, if the socket has a timeout."""
         try:
             if self._is_heard:
                 self.connection.sendall(json.dumps(message).encode() + b'\n', socket.MSG_NOSIGNAL)

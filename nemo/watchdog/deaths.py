@@ -11,11 +11,13 @@ import socket
 from math import inf
 
 from nemo.watchdog.channel import Message
-from nemo.watchdog.duty import Duty
+from nemo.watchdog.plugin import Plugin
+
+__all__ = ['EndAfterDeath']
 
 
-class EndAfterDeath(Duty):
-    """No rank outlasts a death by much more than twice ``grace_seconds``."""
+class EndAfterDeath(Plugin):
+    """The plugin that ends the job. No rank outlasts a death by much more than twice ``grace_seconds``."""
 
     grace_seconds = 20.0
 
@@ -67,7 +69,9 @@ class EndAfterDeath(Duty):
         monitor = self.monitor
         cause = f"{monitor.name} {monitor.process.fate()}"
         if self._cause is None and not self._is_stopping:
-            monitor.say(f"The job has failed: {cause}.", f"It was {monitor.pulse.position()}.", *monitor.describe())
+            monitor.say(
+                f"The job has failed: {cause}.", f"It was {monitor.heartbeat.position()}.", *monitor.describe()
+            )
         self._announce(cause, said_on=socket.gethostname())
 
     def _unnoticed_worker_death(self) -> str | None:

@@ -7,6 +7,9 @@ import os
 
 import torch
 
+__all__ = ['record_collectives', 'size_variable']
+
+
 _OLD_NAME, _NEW_NAME = 'TORCH_NCCL_TRACE_BUFFER_SIZE', 'TORCH_FR_BUFFER_SIZE'
 _ENTRIES = 2000  # the default of later releases
 

@@ -19,6 +19,9 @@ from lightning.pytorch.trainer.states import TrainerStatus
 from nemo.watchdog.processes import Process, look_at
 from nemo.watchdog.rendezvous import is_in_a_group
 
+__all__ = ['follow_launcher', 'stop_following']
+
+
 _VARIABLE = 'NEMO_LAUNCHING_RANK'
 _POLL_SECONDS = 1
 _has_met = threading.Event()

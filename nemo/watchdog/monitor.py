@@ -1,7 +1,7 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""The process beside a rank. It keeps track of the rank and its workers, and runs the duties."""
+"""The process beside a rank. It keeps track of the rank and its workers, and runs the plugins."""
 
 import os
 import pickle
@@ -20,10 +20,13 @@ from typing import Any
 
 from nemo.watchdog import processes
 from nemo.watchdog.channel import Channel, Message
-from nemo.watchdog.duty import Duty
+from nemo.watchdog.heartbeat import Heartbeat
 from nemo.watchdog.peers import Link, Peers
+from nemo.watchdog.plugin import Plugin
 from nemo.watchdog.processes import Process
-from nemo.watchdog.pulse import Pulse
+
+__all__ = ['Monitor', 'Orders', 'main']
+
 
 _TICK_SECONDS = 0.5
 _LONGEST_TICK_SECONDS = 2
@@ -41,20 +44,23 @@ class Orders:
     process: Process
     thread: int
     log_dir: str
-    pulse: int
-    channel: int
+    pulse: int  # the descriptor of the heartbeat
+    channel: int  # that of the socket to the rank
     link: Link | None
-    duties: list[Duty]
+    duties: list[Plugin]
 
 
 class Monitor:
-    """Duties also hear ``left``, with a ``fate``, when the rank leaves the run, and ``gone`` when its process ends."""
+    """The event loop of the process that watches one rank.
+
+    Plugins also hear ``left``, with a ``fate``, when the rank leaves the run, and ``gone`` when its process ends.
+    """
 
     def __init__(self, orders: Orders) -> None:
         self.rank, self.world_size, self.process = orders.rank, orders.world_size, orders.process
-        self.thread, self.log_dir, self.duties = orders.thread, orders.log_dir, orders.duties
+        self.thread, self.log_dir, self.plugins = orders.thread, orders.log_dir, orders.duties
         self.name = f"rank {self.rank} (pid {self.process.pid} on {socket.gethostname()})"
-        self.pulse = Pulse(orders.pulse)
+        self.heartbeat = Heartbeat(orders.pulse)
         self.fate: str | None = None  # set once the rank is out of the run
         self.workers: dict[int, Process] = {}
         self.clock = 0.0  # seconds, less those for which the job was suspended
@@ -67,12 +73,12 @@ class Monitor:
         self.peers = Peers(self.rank, orders.link, self._selector)
 
     def run(self) -> None:
-        """Until the rank has left the run and no duty is busy, or the rank has gone."""
-        for duty in self.duties:
-            duty.monitor = self
-            duty.start()
+        """Runs until the rank has left the run and no plugin is busy, or the rank has gone."""
+        for plugin in self.plugins:
+            plugin.monitor = self
+            plugin.start()
         last_tick = time.monotonic()
-        while not self._is_done and (self.fate is None or any(duty.is_busy() for duty in self.duties)):
+        while not self._is_done and (self.fate is None or any(plugin.is_busy() for plugin in self.plugins)):
             self._listen(last_tick + _TICK_SECONDS - time.monotonic())
             if (passed := time.monotonic() - last_tick) >= _TICK_SECONDS and not self._is_done:
                 last_tick += passed
@@ -80,7 +86,7 @@ class Monitor:
         self.peers.close(self.fate or "has left the run")
 
     def ask(self, kind: str, **content: Any) -> Message | None:
-        """The answer of a duty in the rank. None if the rank can run no Python."""
+        """Asks the plugins in the rank, and returns the answer. None if the rank can run no Python."""
         self._questions += 1
         self._channel.send({'kind': kind, 'number': self._questions, **content})
         deadline = time.monotonic() + _WAIT_SECONDS
@@ -95,11 +101,11 @@ class Monitor:
         return None
 
     def describe(self, at_length: bool = False) -> list[str]:
-        """What all duties know of the rank."""
-        return [line for duty in self.duties for line in duty.describe(at_length)]
+        """What all plugins know of the rank."""
+        return [line for plugin in self.plugins for line in plugin.describe(at_length)]
 
     def say(self, headline: str, *lines: str) -> None:
-        """To standard error and the run's error log. The rank's own logger may be stuck or dead."""
+        """Writes to standard error and the run's error log. The rank's own logger may be stuck or dead."""
         text = '\n    '.join([f"[NeMo watchdog {time.strftime('%Y-%m-%d %H:%M:%S')}] {headline}", *lines]) + '\n'
         _within_limit(lambda: os.write(2, b'\n' + text.encode(errors='backslashreplace')))
         self.write('nemo_error_log.txt', text)
@@ -142,8 +148,8 @@ class Monitor:
         self._inbox.extend(self.peers.own_messages())
         while self._inbox and not self._is_done:
             message = self._inbox.pop(0)
-            for duty in self.duties:
-                duty.hear(message)
+            for plugin in self.plugins:
+                plugin.hear(message)
             if message['kind'] == 'left':
                 self.fate = message['fate']
                 self._channel.send({'kind': 'noted'})
@@ -152,7 +158,7 @@ class Monitor:
 
     def _tick(self, seconds: float) -> None:
         self.clock += seconds
-        if (beats := self.pulse.beats()) != self._beats:
+        if (beats := self.heartbeat.beats()) != self._beats:
             self._beats, self.last_beat = beats, self.clock
         if os.getppid() != self.process.pid:  # the channel doesn't tell, since forked workers keep it open
             self._listen(0)  # for its last words
@@ -162,9 +168,9 @@ class Monitor:
             self._end_workers()
             return
         self._find_workers()
-        for duty in self.duties:
+        for plugin in self.plugins:
             if not self._is_done:
-                duty.tick()
+                plugin.tick()
         self._deliver()
 
     def _find_workers(self) -> None:
@@ -172,14 +178,14 @@ class Monitor:
         self.workers = {found.pid: found for found in (*known, *processes.workers_of(self.process.pid, self.thread))}
 
     def _end_workers(self) -> None:
-        """A worker looks for its parent only between batches, so one that is stuck in a read would stay for ever."""
-        for worker in (*self.workers.values(), *processes.workers_holding(self.pulse.descriptor)):
+        """Kills the DataLoader workers. One that is stuck in a read would never notice that its parent has gone."""
+        for worker in (*self.workers.values(), *processes.workers_holding(self.heartbeat.descriptor)):
             processes.kill_tree(worker)
         self._is_done = True
 
 
 def _within_limit(write: Callable[[], object]) -> bool:
-    """The file system that has stalled the job may be the log's."""
+    """Tries a write for a limited time: the file system that has stalled the job may be the log's."""
     done = threading.Event()
 
     def attempt() -> None:
@@ -194,7 +200,7 @@ def _within_limit(write: Callable[[], object]) -> bool:
 
 
 def main() -> None:
-    """Takes its orders from standard input."""
+    """Runs a monitor, with the pickled ``Orders`` on standard input."""
     for name in _IGNORED:
         signal.signal(getattr(signal, name), signal.SIG_IGN)
     with suppress(OSError, ValueError):  # rank 0's has a socket for each rank

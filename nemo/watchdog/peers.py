@@ -13,6 +13,9 @@ from typing import Any
 
 from nemo.watchdog.channel import Channel, Message
 
+__all__ = ['Link', 'Peers']
+
+
 _SEND_SECONDS = 2
 
 
@@ -25,7 +28,10 @@ class Link:
 
 
 class Peers:
-    """Each message has its sender's ``rank``. One of kind ``lost`` stands for a rank that died with its monitor."""
+    """One monitor's connections to the others.
+
+    Each message has its sender's ``rank``. One of kind ``lost`` stands for a rank that died with its monitor.
+    """
 
     def __init__(self, rank: int, link: Link | None, selector: selectors.BaseSelector) -> None:
         self._rank, self._selector, self._secret = rank, selector, link.secret if link else ''
@@ -50,13 +56,13 @@ class Peers:
         return {rank for rank in self._ranks.values() if rank is not None}
 
     def tell_all(self, kind: str, **content: Any) -> None:
-        """This monitor hears it too."""
+        """Sends a message to every monitor, this one included."""
         message = {'kind': kind, 'rank': self._rank, 'to_all': True, **content}
         self._own.append(message)
         self._send(message)
 
     def tell_neighbours(self, kind: str, **content: Any) -> None:
-        """From rank 0 to all others, or from another to rank 0."""
+        """Sends a message from rank 0 to all others, or from another to rank 0."""
         self._send({'kind': kind, 'rank': self._rank, **content})
 
     def own_messages(self) -> Iterator[Message]:

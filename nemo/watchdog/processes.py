@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+__all__ = ['Process', 'kill_tree', 'look_at', 'open_files', 'read_proc', 'workers_holding', 'workers_of']
+
+
 _WORKER_NAME = 'pt_data_worker'  # torch gives it to each DataLoader worker
 
 

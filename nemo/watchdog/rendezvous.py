@@ -16,6 +16,9 @@ import torch
 from nemo.watchdog.channel import Channel
 from nemo.watchdog.peers import Link
 
+__all__ = ['is_in_a_group', 'open_link']
+
+
 _CONNECT_SECONDS = 10
 _STORE_WAIT = timedelta(seconds=60)
 
@@ -27,7 +30,7 @@ def is_in_a_group() -> bool:
 
 
 def open_link(rank: int, world_size: int, nodes: int) -> Link:
-    """Call it on all ranks, after a barrier.
+    """Opens this rank's socket. Call it on all ranks, after a barrier.
 
     Raises:
         OSError, RuntimeError: If rank 0 can't listen, or can't be reached.

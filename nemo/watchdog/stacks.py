@@ -9,8 +9,11 @@ import re
 import signal
 import time
 
+from nemo.watchdog.heartbeat import nameless_file
 from nemo.watchdog.processes import Process, read_proc
-from nemo.watchdog.pulse import nameless_file
+
+__all__ = ['StackDumps', 'place_in']
+
 
 _POLL_SECONDS, _POLLS = 0.05, 20
 _FRAME = re.compile(r'File "(.*)", line (\d+),? in (.*)')

@@ -16,6 +16,9 @@ from nemo.watchdog.stacks import StackDumps, place_in
 if TYPE_CHECKING:
     from nemo.watchdog.monitor import Monitor
 
+__all__ = ['write_report']
+
+
 _STATES = {'R': "running", 'S': "asleep", 'D': "stuck in the kernel", 'T': "stopped", 't': "stopped", 'Z': "dead"}
 _NOT_DATA = ('/dev/', '/proc/', '/sys/', '/memfd:')
 # Workers that are stuck in the kernel take a second each, and rank 0 doesn't wait for ever.
@@ -23,8 +26,8 @@ _MOST_SILENT_WORKERS = 3
 
 
 def write_report(monitor: 'Monitor', dumps: StackDumps, stem: str, idle_seconds: float) -> Message:
-    """Writes it to the rank's log folder, and returns what the summary needs."""
-    process, position = monitor.process, monitor.pulse.position()
+    """Writes the report to the rank's log folder, and returns what the summary needs."""
+    process, position = monitor.process, monitor.heartbeat.position()
     condition, stacks = _condition(process), dumps.of(process)
     state = monitor.ask('state', trace=os.path.join(monitor.log_dir, f'{stem}-collectives-{monitor.rank}'))
     state = state or {'fault': "the rank runs no Python: it is stopped, or native code holds the GIL"}

@@ -8,6 +8,9 @@ from itertools import groupby
 
 from nemo.watchdog.channel import Message
 
+__all__ = ['summary']
+
+
 _MOST_GROUPS = 8
 _MOST_DETAILS = 8
 

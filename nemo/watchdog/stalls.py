@@ -10,11 +10,14 @@ from math import inf
 from typing import Any
 
 from nemo.watchdog.channel import Message
-from nemo.watchdog.duty import Duty
+from nemo.watchdog.plugin import Plugin
 from nemo.watchdog.processes import read_proc
 from nemo.watchdog.stacks import StackDumps
 from nemo.watchdog.stall_report import write_report
 from nemo.watchdog.stall_summary import summary
+
+__all__ = ['ReportStalls', 'stall_duties', 'stall_plugins']
+
 
 _ACTIONS = ('report', 'abort')
 # Reading or writing this much is progress, as in a long save or while a buffer fills.
@@ -25,8 +28,8 @@ _ANSWER_SECONDS = 15
 _AWAKE_SECONDS = 3
 
 
-def stall_duties(timeout: Any, action: Any, is_watched: bool) -> list[Duty]:
-    """For exp_manager's ``stall_timeout`` and ``stall_action``. Turns on the flight recorder, which reports read.
+def stall_plugins(timeout: Any, action: Any, is_watched: bool) -> list[Plugin]:
+    """Builds the plugins for ``stall_timeout`` and ``stall_action``, and turns on the flight recorder for them.
 
     Raises:
         ValueError: If one has a bad value.
@@ -44,10 +47,14 @@ def stall_duties(timeout: Any, action: Any, is_watched: bool) -> list[Duty]:
     return [] if timeout is None else [ReportStalls(timeout, action == 'abort')]
 
 
-class ReportStalls(Duty):
-    """Rank 0's monitor judges for all, so a rank may wait for as long as another works, as in an uneven validation.
+stall_duties = stall_plugins  # its name in earlier releases
 
-    A monitor that doesn't hear from rank 0's judges its own rank.
+
+class ReportStalls(Plugin):
+    """The plugin that detects a stall and has it reported.
+
+    Rank 0's monitor judges for all, so a rank may wait for as long as another works, as in an uneven validation. A
+    monitor that doesn't hear from rank 0's judges its own rank.
     """
 
     def __init__(self, timeout: float, aborts: bool) -> None:

@@ -13,6 +13,8 @@ from contextlib import suppress
 from nemo.watchdog.channel import Channel
 from nemo.watchdog.peers import Link
 
+__all__ = ['stand_in_for_monitor']
+
 
 def stand_in_for_monitor(link: Link, rank: int) -> None:
     """Takes the socket over. Rank 0's listens, and the other monitors come back to it when they lose their peer."""

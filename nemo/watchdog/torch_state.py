@@ -19,6 +19,8 @@ from nemo.watchdog.channel import Message
 from nemo.watchdog.flight_recorder import size_variable
 from nemo.watchdog.rendezvous import is_in_a_group
 
+__all__ = ['torch_state']
+
 
 def torch_state(trace_path: str) -> Message:
     """Also has the recorder's whole trace written, for ``torchfrtrace``."""

@@ -19,12 +19,15 @@ from hydra.core.hydra_config import HydraConfig
 import nemo
 from nemo.utils import logging
 from nemo.watchdog.channel import Channel, Message
-from nemo.watchdog.duty import Duty
+from nemo.watchdog.heartbeat import Heartbeat
 from nemo.watchdog.monitor import Orders
 from nemo.watchdog.peers import Link
+from nemo.watchdog.plugin import Plugin
 from nemo.watchdog.processes import look_at
-from nemo.watchdog.pulse import Pulse
 from nemo.watchdog.stand_in import stand_in_for_monitor
+
+__all__ = ['WatchedRun']
+
 
 # It passes over nemo/__init__.py, which would double the time that a monitor takes to start.
 _PROGRAM = (
@@ -37,16 +40,16 @@ _failed_runs: list['WatchedRun'] = []
 
 
 class WatchedRun:
-    """One fit, validate, test or predict.
+    """A rank's handle on the monitor of one fit, validate, test or predict.
 
     Raises:
         OSError, RuntimeError: If the monitor can't be started.
     """
 
-    def __init__(self, rank: int, world_size: int, log_dir: str, link: Link | None, duties: list[Duty]) -> None:
+    def __init__(self, rank: int, world_size: int, log_dir: str, link: Link | None, duties: list[Plugin]) -> None:
         while _failed_runs:
             _failed_runs.pop()._tell('dismissed')
-        self.pid, self.duties = os.getpid(), copy.deepcopy(duties)
+        self.pid, self.plugins = os.getpid(), copy.deepcopy(duties)
         self._noted, self._has_left, self._lock = threading.Event(), False, threading.Lock()
         self._under_hydra = HydraConfig.initialized()
         with ExitStack() as for_the_run, ExitStack() as for_the_start, ExitStack() as on_failure:
@@ -55,18 +58,18 @@ class WatchedRun:
                 on_failure.callback(stand_in_for_monitor, link, rank)
             if (process := look_at(self.pid)) is None:
                 raise OSError("/proc can't be read")
-            self.pulse = Pulse()
-            for_the_run.callback(self.pulse.close)
-            for duty in self.duties:
-                for descriptor in duty.open_in_rank():
+            self.heartbeat = Heartbeat()
+            for_the_run.callback(self.heartbeat.close)
+            for plugin in self.plugins:
+                for descriptor in plugin.open_in_rank():
                     inherited.append(descriptor)
                     for_the_run.callback(os.close, descriptor)
-                for_the_run.callback(duty.close_in_rank)
+                for_the_run.callback(plugin.close_in_rank)
             ours, theirs = socket.socketpair()
             ours.settimeout(None)  # whatever socket.setdefaulttimeout() has said
             for_the_start.enter_context(theirs)
-            shared, thread = (self.pulse.descriptor, theirs.fileno()), threading.get_native_id()
-            orders = Orders(rank, world_size, process, thread, log_dir, *shared, link, self.duties)
+            shared, thread = (self.heartbeat.descriptor, theirs.fileno()), threading.get_native_id()
+            orders = Orders(rank, world_size, process, thread, log_dir, *shared, link, self.plugins)
             self._channel, self._monitor = Channel(ours), _start_monitor(orders, [*inherited, *shared])
             on_failure.callback(self._monitor.kill)
             threading.Thread(target=self._serve, args=[link, rank], name='nemo-watchdog', daemon=True).start()
@@ -114,8 +117,8 @@ class WatchedRun:
             os._exit(1)
         if message['kind'] == 'noted':
             self._noted.set()
-        for duty in self.duties:
-            if (answer := duty.answer_in_rank(message)) is not None:
+        for plugin in self.plugins:
+            if (answer := plugin.answer_in_rank(message)) is not None:
                 self._tell('answer', number=message['number'], **answer)
 
 

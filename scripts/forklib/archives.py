@@ -12,7 +12,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from forklib import files
+from forklib import files, forwarding
 from forklib.assembly import CHANGELOG, Assembly
 from forklib.files import Files
 
@@ -45,7 +45,7 @@ def write_editable(assembly: Assembly, root: Path, folder: Path) -> str:
 def write_sdist(assembly: Assembly, root: Path, folder: Path) -> str:
     """Packs what a build reads. Upstream is not in it: building the sdist fetches the wheel again."""
     builder = [path for path in files.list_folder(root, "scripts/forklib") if path.endswith(".py")]
-    paths = [*_SDIST_FILES, *builder, *assembly.series.definition(), *assembly.modules]
+    paths = [*_SDIST_FILES, *builder, *assembly.series.definition(), *assembly.modules, *forwarding.inputs(root)]
     tree = {path: files.read(root, path) for path in paths} | {"PKG-INFO": assembly.dist_info["METADATA"]}
     filename = f"{assembly.name}.tar.gz"
     with (

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from forklib import commands, dependencies, files, series, upstream
+from forklib import commands, dependencies, files, forwarding, series, upstream
 from forklib.errors import ForkError
 from forklib.files import Files
 
@@ -18,16 +18,13 @@ _COMMENT_SIGNS = {".py": "#", ".yaml": "#", ".yml": "#", ".sh": "#", ".cpp": "//
 class Assembly:
     series: series.Series
     version: str
+    modules: list[str]  # the files of `package` that the repository holds
     package: Files
     dist_info: Files  # without RECORD, which depends on how the files are packed
 
     @property
     def name(self) -> str:
         return f"{upstream.DISTRIBUTION}-{self.version}"
-
-    @property
-    def modules(self) -> list[str]:
-        return [path for patch in self.series.patches for path in patch.modules]
 
 
 def assemble(root: Path, cache: Path) -> Assembly:
@@ -40,12 +37,14 @@ def assemble(root: Path, cache: Path) -> Assembly:
     editors = defaultdict(list)
     for patch in stack.patches:
         # Edits elsewhere, such as to upstream's pyproject.toml, are for the pull request alone.
-        changed = series.changed_files(patch, package, root, under="nemo/")
-        for path in changed.keys() - patch.modules:
+        changed = series.edited_files(patch, package, under="nemo/")
+        for path in changed:
             editors[path].append(patch.name)
-        package |= changed
+        package |= changed | {path: files.read(root, path) for path in patch.modules}
         headers = dependencies.apply(patch, headers)
         commands.install(patch, package, dist_info)
+    package |= {path: files.read(root, path) for path in forwarding.adapters(root)}
+    package |= forwarding.modules(root, package)
     package[PATCH_LIST] = "".join(f"{patch.name}\n" for patch in stack.patches).encode()
     for path, names in editors.items():
         package[path] = _marked_as_changed(path, package[path], names)
@@ -61,7 +60,8 @@ def assemble(root: Path, cache: Path) -> Assembly:
     dist_info["METADATA"] = re.sub(
         rb"(?m)^Version: .*", f"Version: {version}".encode(), dist_info["METADATA"], count=1
     )
-    return Assembly(stack, version, package, dist_info)
+    modules = [path for patch in stack.patches for path in patch.modules] + forwarding.adapters(root)
+    return Assembly(stack, version, modules, package, dist_info)
 
 
 def differences(assembly: Assembly, site: Path) -> list[str]:

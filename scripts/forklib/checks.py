@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from forklib import assembly, files, upstream
+from forklib import assembly, files, layers, upstream
 from forklib.originality import borrowed_passages
-from forklib.patch import Patch
+from forklib.patch import LAYERS, Patch
 from forklib.series import Series
+from forklib.subsets import Subsets
 
 PATCH_TABLE = "docs/patches.md"
 _FORK_TESTS = ("tests/fork/", "tests/__init__.py", "tests/conftest.py")
@@ -19,8 +20,10 @@ def faults(root: Path) -> list[str]:
     # Both projects use the same licence, word for word.
     paths += [path.name for path in root.iterdir() if path.is_file() and path.name != "LICENSE"]
     ours = {path: files.read(root, path) for path in paths}
-    theirs = upstream.read_sdist(stack.pin, cache)[0]
-    return _unowned_tests(stack, root) + _table_faults(stack, root) + borrowed_passages(ours, theirs)
+    if found := _unowned_tests(stack, root):
+        return found  # the series can't be read with a test missing
+    subsets = Subsets(root)
+    return layers.faults(subsets) + _table_faults(stack, root) + borrowed_passages(ours, subsets.upstream)
 
 
 def table_row(patch: Patch) -> str:
@@ -47,7 +50,8 @@ def _unowned_tests(stack: Series, root: Path) -> list[str]:
 
 def _table_faults(stack: Series, root: Path) -> list[str]:
     lines = files.decode(files.read(root, PATCH_TABLE), PATCH_TABLE).splitlines()
-    expected = [table_row(patch) for patch in stack.patches]
+    by_folder = sorted(stack.patches, key=lambda patch: (LAYERS.index(patch.layer), patch.folder))
+    expected = [table_row(patch) for patch in by_folder]
     if [line for line in lines if line.startswith("| [")] == expected:
         return []
     return [f"{PATCH_TABLE}: the table doesn't match patches/. Its rows should be:\n" + "\n".join(expected)]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from forklib import checks, export, history, upstream, verify, worktree
+from forklib import checks, export, history, onto, upstream, verify, worktree
 from forklib.errors import ForkError
 
 Command = Callable[[Path, argparse.Namespace], int]
@@ -44,14 +44,23 @@ def _show(root: Path, options: argparse.Namespace) -> int:
 
 
 def _export(root: Path, options: argparse.Namespace) -> int:
-    """write a `git am` file and a pull request description for each patch"""
-    print(*export.export(root, options.folder, options.names, options.signoff), sep="\n")
+    """write a `git am` file and a pull request description for each patch, or make a branch for each in a clone"""
+    names = [options.folder, *options.names] if options.folder else []
+    if options.onto:
+        all_fit = True
+        for fits, line in onto.export_onto(root, options.onto, names, options.signoff):
+            print(line, flush=True)
+            all_fit &= fits
+        return int(not all_fit)
+    if not names:
+        raise ForkError("export needs a folder to write to, or --onto with a clone of upstream.")
+    print(*export.export(root, Path(names[0]), names[1:], options.signoff), sep="\n")
     return 0
 
 
 def _verify(root: Path, options: argparse.Namespace) -> int:
     """check that each patch's tests fail without it, by the declared symptom, and pass with it"""
-    return _report(verify.verify(root, options.names))
+    return _report(verify.verify(root, options.names, max(options.jobs, 1), options.fresh))
 
 
 def _reproduce(root: Path, options: argparse.Namespace) -> int:
@@ -60,7 +69,7 @@ def _reproduce(root: Path, options: argparse.Namespace) -> int:
 
 
 def _check(root: Path, options: argparse.Namespace) -> int:
-    """look for unlisted patches, unowned files, upstream's text and an outdated patch table"""
+    """look for unowned files, patches that don't fit their layer, upstream's text and an outdated patch table"""
     faults = checks.faults(root)
     print("\n".join(faults) or "no faults")
     return int(bool(faults))
@@ -99,9 +108,13 @@ def _parser(root: Path) -> argparse.ArgumentParser:
     add(_save, tree=True)
     add(_show).add_argument("name", metavar="NAME")
     exporting = add(_export)
-    exporting.add_argument("folder", type=Path, metavar="DIR")
+    exporting.add_argument("folder", nargs="?", metavar="DIR", help="where the files go; left out with --onto")
+    exporting.add_argument("--onto", type=Path, metavar="CHECKOUT", help="make branches on this clone's HEAD")
     exporting.add_argument("--signoff", action="store_true", help="add Signed-off-by with your git identity")
-    for command in (exporting, add(_verify), add(_reproduce)):
+    verifying = add(_verify)
+    verifying.add_argument("--jobs", type=int, default=1, help="patches to verify at a time (default: 1)")
+    verifying.add_argument("--fresh", action="store_true", help="run the tests even if their result is remembered")
+    for command in (exporting, verifying, add(_reproduce)):
         command.add_argument("names", nargs="*", default=[], metavar="NAME", help="patches (default: all)")
     add(_rebase, tree=True).add_argument("version", metavar="VERSION")
     add(_check)

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -88,6 +89,13 @@ def parse(lines: list[str], source: str, first_line: int) -> list[FileEdits]:
     return files
 
 
+@functools.cache
+def line_changes(old: str, new: str) -> list[tuple[int, int, int, int]]:
+    """Each range of old lines that differs, and the range of new lines in its place; 0-based, end excluded."""
+    matcher = difflib.SequenceMatcher(None, old.split("\n"), new.split("\n"), autojunk=False)
+    return [(start, end, first, last) for kind, start, end, first, last in matcher.get_opcodes() if kind != "equal"]
+
+
 def between(path: str, old_content: bytes, new_content: bytes) -> FileEdits:
     """The edits that turn one version of a file into the other."""
     old_text = decode(old_content, path)
@@ -99,8 +107,7 @@ def between(path: str, old_content: bytes, new_content: bytes) -> FileEdits:
     definitions = _parse_python(path, old_text)
     hunks = [
         Hunk(start + 1, end - start, _scope(definitions, start + 1), _pieces(new[first:last], old, places, start))
-        for kind, start, end, first, last in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-        if kind != "equal"
+        for start, end, first, last in line_changes(old_text, "\n".join(new))
     ]
     return FileEdits(path, sha256(old_content), sha256(new_content), hunks)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from forklib import dependencies, edits, files, series, upstream
+from forklib import amendments, dependencies, edits, files, series, upstream
 from forklib.errors import ForkError
 from forklib.files import Files
 from forklib.git import TOOL_EMAIL, TOOL_NAME, Repository
@@ -44,9 +44,7 @@ def commit_series(repository: Repository, root: Path) -> History:
     stack = series.load(root)
     tree, executables = upstream.read_sdist(stack.pin, root / upstream.CACHE)
     history = History(repository, stack, commit_base(repository, stack.pin, tree, executables), {})
-    for patch in stack.patches:
-        changed = series.changed_files(patch, tree, root)
-        tree |= changed
+    for patch, changed in zip(stack.patches, stack.changes(tree, root).values(), strict=True):
         history.commits[patch.name] = repository.commit(
             history.tip, changed, executables, patch.message(), patch.value("Author"), patch.value("Date")
         )
@@ -71,34 +69,32 @@ def read_series(repository: Repository, tip: str) -> tuple[series.Series, Files]
     patches: list[Patch] = []
     for commit in commits:
         patches.append(_read_patch(repository, commit, patches))
-        owned |= {path: repository.content(commit, path) for path in patches[-1].owned}
+        owned |= {path: repository.content(commit, path) for path in patches[-1].our_files}
     return series.Series(upstream.parse_pin(repository.show(base, "%b")), patches), owned
 
 
 def _read_patch(repository: Repository, commit: str, earlier: list[Patch]) -> Patch:
     source = repository.show(commit, 'commit %h "%s"')
-    owners = {path: patch.name for patch in earlier for path in patch.owned}
+    ours = {path for patch in earlier for path in patch.owned}
     derived: Fields = [("Author", repository.show(commit, "%an <%ae>")), ("Date", repository.show(commit, "%aD"))]
-    file_edits = []
+    file_edits, amended = [], []
     entries = repository.text("diff-tree", "-r", "-z", "--no-commit-id", "--no-renames", commit).split("\0")[:-1]
     for details, path in zip(entries[::2], entries[1::2], strict=True):
         old_mode, new_mode, *_, status = details.lstrip(":").split()
-        if path in owners:
-            raise ForkError(
-                f"{source} changes {path}, which belongs to {owners[path]}. The repository holds one version of each "
-                "file: squash that change into its owner, or put it in a new file."
-            )
         if status == "A" and new_mode == "100644":
             derived.append(("Owns", path))
         elif status == "M" and old_mode == new_mode:
             old, new = repository.content(f"{commit}^", path), repository.content(commit, path)
-            file_edits.append(edits.between(path, old, new))
+            if path in ours:
+                amended.append(amendments.between(path, old, new))
+            else:
+                file_edits.append(edits.between(path, old, new))
             if path == "pyproject.toml":
                 derived += dependencies.changes(old, new, source)
         else:
             raise ForkError(
                 f"{source} deletes, moves, links or changes the mode of {path}. "
-                "A patch can only edit upstream's files and add plain ones."
+                "A patch can only edit files and add plain ones."
             )
     message = files.decode(repository.run("log", "-1", "--format=%B", commit), source)
-    return from_commit(message, derived, file_edits, source)
+    return from_commit(message, derived, file_edits, amended, source)

@@ -1,31 +1,26 @@
 """Proves that each patch's tests show the fault that it declares, and that the patch cures it."""
 
 import json
-import os
+import platform
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distributions
 from pathlib import Path, PurePosixPath
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from forklib import files
-from forklib.errors import ForkError
-from forklib.export import Mails
-from forklib.history import History, scratch_history
+from forklib import files, upstream
+from forklib.files import Files
 from forklib.patch import Patch
+from forklib.series import Series
+from forklib.subsets import Subsets
+from forklib.trees import Outcome, Tree
 
+RESULTS = "build/verified"
 _IMPORT_ERROR = re.compile(r"(?:ImportError|ModuleNotFoundError): (.*)")
-
-
-class Outcome(NamedTuple):
-    status: str
-    message: str
-
-    def __str__(self) -> str:
-        excerpt = "\n    ".join(self.message.strip().splitlines()[-15:])
-        return f"{self.status}\n    {excerpt}".rstrip()
 
 
 class Verdict(NamedTuple):
@@ -34,74 +29,91 @@ class Verdict(NamedTuple):
     faults: list[str]
 
 
-def verify(root: Path, names: list[str]) -> Iterator[Verdict]:
-    """Runs each patch's tests on upstream plus what it requires: first without the patch, then with its mail."""
-    with scratch_history(root) as history:
-        mails, tree = Mails(history), history.repository.path
-        for patch in _chosen(history, names):
-            mails.check_out(patch.requires)
-            _copy_tests([patch], root, tree)
-            without = _run_tests(tree, [case.selector for case in patch.reproductions])
-            faults = _reproduction_faults(patch, without, history, tolerated=[])
+class Verifier:
+    """Runs a patch's tests on upstream plus what it requires: first without the patch, then with it.
 
-            mails.check_out([*patch.requires, patch.name])
-            cured = _run_tests(tree, patch.test_modules)
-            faults += _cure_faults(patch, cured)
-            passed = sum(outcome.status == "passed" for outcome in cured.values())
-            skipped = sum(outcome.status == "skipped" for outcome in cured.values())
-            yield Verdict(patch, f"{len(without)} fail without it; {passed} pass and {skipped} skip with it", faults)
+    A run that went as it should is remembered under a hash of all that it read, and isn't made again.
+    """
+
+    def __init__(self, root: Path, fresh: bool) -> None:
+        self.subsets, self._results, self._fresh = Subsets(root), root / RESULTS, fresh
+        packages = sorted({f"{one.name}=={one.version}" for one in distributions()})
+        # The installed NeMo is hidden by the tree's, and its version changes with every patch.
+        packages = [one for one in packages if not one.replace("-", "_").startswith(upstream.DISTRIBUTION)]
+        runner = [files.sha256(Path(__file__).with_name(name).read_bytes()) for name in ("outcomes.py", "trees.py")]
+        self._setting = [platform.node(), sys.version, packages, runner, self.subsets.series.pin.text()]
+
+    def verdict(self, patch: Patch, tree: Tree) -> Verdict:
+        needs = self.subsets.series.needs(patch)
+        after = self.subsets.files_with([*needs, patch])
+        before = self.subsets.files_with(needs) | {path: after[path] for path in after if path.startswith("tests/")}
+        runs = [(before, [case.selector for case in patch.reproductions]), (after, patch.test_modules)]
+        records = [self._record_of(*run) for run in runs]
+        known = [not self._fresh and (self._results / record).exists() for record in records]
+        without, cured = [
+            self._recall(record) if is_known else tree.run_tests(*run)
+            for run, record, is_known in zip(runs, records, known, strict=True)
+        ]
+        faults = [_reproduction_faults(patch, without, self.subsets.series, []), _cure_faults(patch, cured)]
+        for record, outcomes, its_faults in zip(records, (without, cured), faults, strict=True):
+            if its_faults:
+                (self._results / record).unlink(missing_ok=True)
+            elif outcomes:
+                files.write(self._results, {record: json.dumps(outcomes).encode()})
+        passed = sum(outcome.status == "passed" for outcome in cured.values())
+        skipped = sum(outcome.status == "skipped" for outcome in cured.values())
+        summary = f"{len(without)} fail without it; {passed} pass and {skipped} skip with it"
+        is_remembered = any(known) and all(is_known or not run[1] for run, is_known in zip(runs, known, strict=True))
+        return Verdict(patch, summary + " (remembered)" * is_remembered, faults[0] + faults[1])
+
+    def _record_of(self, changed: Files, selectors: list[str]) -> str:
+        hashes = {path: files.sha256(content) for path, content in changed.items()}
+        return files.sha256(json.dumps([self._setting, hashes, selectors], sort_keys=True).encode())
+
+    def _recall(self, record: str) -> dict[str, Outcome]:
+        return {test: Outcome(*outcome) for test, outcome in json.loads(files.read(self._results, record)).items()}
+
+
+def verify(root: Path, names: list[str], jobs: int = 1, fresh: bool = False) -> Iterator[Verdict]:
+    verifier = Verifier(root, fresh)
+    trees: SimpleQueue[Tree] = SimpleQueue()
+
+    def verdict(patch: Patch) -> Verdict:
+        tree = trees.get()
+        try:
+            return verifier.verdict(patch, tree)
+        finally:
+            trees.put(tree)
+
+    with TemporaryDirectory(prefix="steady-") as folder, ThreadPoolExecutor(jobs) as pool:
+        for number in range(jobs):
+            trees.put(Tree(Path(folder, str(number)), verifier.subsets.upstream))
+        yield from pool.map(verdict, _chosen(verifier.subsets.series, names))
 
 
 def reproduce(root: Path, names: list[str]) -> Iterator[Verdict]:
     """Runs the reproduction tests once, on stock."""
-    with scratch_history(root) as history:
-        patches, tree = _chosen(history, names), history.repository.path
-        Mails(history).check_out([])
-        _copy_tests(history.series.patches, root, tree)
-        outcomes = _run_tests(tree, [case.selector for patch in patches for case in patch.reproductions])
-        for patch in patches:
-            # On stock, a fault that a required patch cures may strike first.
-            tolerated = [
-                case.symptom for other in history.series.select(patch.requires) for case in other.reproductions
-            ]
-            count = sum(any(case.selects(test) for case in patch.reproductions) for test in outcomes)
-            yield Verdict(patch, f"{count} fail on stock", _reproduction_faults(patch, outcomes, history, tolerated))
+    subsets = Subsets(root)
+    stack, patches = subsets.series, _chosen(subsets.series, names)
+    tests = {path: content for path, content in subsets.files_with(stack.patches).items() if path.startswith("tests/")}
+    with TemporaryDirectory(prefix="steady-") as folder:
+        selectors = [case.selector for patch in patches for case in patch.reproductions]
+        outcomes = Tree(Path(folder), subsets.upstream).run_tests(tests, selectors)
+    for patch in patches:
+        # On stock, a fault that a required patch cures may strike first.
+        tolerated = [case.symptom for other in stack.needs(patch) for case in other.reproductions]
+        count = sum(any(case.selects(test) for case in patch.reproductions) for test in outcomes)
+        yield Verdict(patch, f"{count} fail on stock", _reproduction_faults(patch, outcomes, stack, tolerated))
 
 
-def _chosen(history: History, names: list[str]) -> list[Patch]:
-    return history.series.select(names) if names else history.series.patches
-
-
-def _copy_tests(patches: list[Patch], root: Path, tree: Path) -> None:
-    files.write(tree, {path: files.read(root, path) for patch in patches for path in patch.test_files})
-
-
-def _run_tests(tree: Path, selectors: list[str]) -> dict[str, Outcome]:
-    if not selectors:
-        return {}
-    # Upstream's repository has this file and its sdist doesn't. Without it, any installed `tests` package would win.
-    (tree / "tests/__init__.py").touch()
-    environment = dict(os.environ, PYTHONPATH=os.pathsep.join([str(tree), str(Path(__file__).parents[1])]))
-    # The tree is rewritten between runs, faster than the timestamps in compiled files can tell.
-    environment["PYTHONDONTWRITEBYTECODE"] = "1"
-    with TemporaryDirectory() as folder:
-        record = Path(folder, "outcomes.json")
-        options = ["-p", "forklib.outcomes", f"--outcomes={record}", "-o", "addopts=", f"--rootdir={tree}"]
-        command = [sys.executable, "-m", "pytest", *options, "--continue-on-collection-errors", *selectors]
-        pytest = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, errors="replace")
-        outcomes = json.loads(record.read_text()) if record.exists() else {}
-    if not outcomes:
-        raise ForkError(
-            f"pytest ran none of {', '.join(selectors)}. Check the Fails fields, and use the Python that "
-            f"`make install` sets up. It said:\n{(pytest.stdout + pytest.stderr)[-2000:]}"
-        )
-    return {test: Outcome(*outcome) for test, outcome in outcomes.items()}
+def _chosen(stack: Series, names: list[str]) -> list[Patch]:
+    return stack.select(names) if names else stack.patches
 
 
 def _reproduction_faults(
-    patch: Patch, outcomes: dict[str, Outcome], history: History, tolerated: list[re.Pattern[str]]
+    patch: Patch, outcomes: dict[str, Outcome], stack: Series, tolerated: list[re.Pattern[str]]
 ) -> list[str]:
-    if (patch.edits or patch.modules) and not patch.reproductions:
+    if patch.changes_source and not patch.reproductions:
         return ["it changes NeMo, but no Fails field names a test that shows why"]
     faults = []
     for case in patch.reproductions:
@@ -110,15 +122,15 @@ def _reproduction_faults(
             reason = outcomes.get(case.selector.split("::")[0], "no such test")
             faults.append(f"{case.selector} did not run without the patch: {reason}")
         for test, outcome in selected.items():
-            if _lacks_our_module(outcome, history):
+            if _lacks_our_module(outcome, stack):
                 faults.append(f"{test} fails only for want of our own module, which proves nothing: {outcome}")
             elif outcome.status != "failed" or not any(s.search(outcome.message) for s in [case.symptom, *tolerated]):
                 faults.append(f"{test} should fail with /{case.symptom.pattern}/ without the patch, but {outcome}")
     return faults
 
 
-def _lacks_our_module(outcome: Outcome, history: History) -> bool:
-    paths = [PurePosixPath(path) for patch in history.series.patches for path in patch.modules]
+def _lacks_our_module(outcome: Outcome, stack: Series) -> bool:
+    paths = [PurePosixPath(path) for patch in stack.patches for path in patch.modules]
     ours = {path.parent.name if path.stem == "__init__" else path.stem for path in paths}
     return any(ours & set(re.findall(r"(\w+)'", text)) for text in _IMPORT_ERROR.findall(outcome.message))
 

@@ -60,6 +60,8 @@ class WorkTree:
         last, tip = self._last_sync(), self._clean_tip()
         before, (after, definition) = self._render(last.tip)[0], self._render(tip)
         changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+        # An edit to our files in the repository outdates the fingerprints in the patches that amend them.
+        changed += sorted(p for p in definition - set(changed) if last.hashes.get(p) != files.sha256(after[p]))
         wanted = {path: files.sha256(after[path]) if path in after else None for path in changed}
 
         # Each patch's line numbers rest on the pin and the patches before it, so those can't be mixed file by file.

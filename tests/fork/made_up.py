@@ -189,6 +189,7 @@ class Project:
         )
         files = {"nemo/product.py": "def product(a, b):\n    return a * b\n", "tests/test_area.py": AREA_TEST}
         fields = ["Bug: https://example.org/issues/12", "Fails: tests/test_area.py\n with the area is wrong"]
+        fields += ["Repro: ```python\n area(2, 5)\n ```", "Failure: It gives 7."]
         self.commit("area", *fields, files=files)
 
     def build(self, kind, python=sys.executable, ok=True, **variables):

@@ -122,7 +122,7 @@ def test_unreachable_upstream_says_how_to_supply_it(project, tmp_path):
 
 def test_patch_that_does_not_fit_names_patch_and_file(project):
     write(project.root, {"requirements/upstream.sha256": publish(project.index, "1.0", "# new\n" + SHAPES)})
-    assert "patches/area.patch doesn't fit: nemo/shapes.py has sha256" in project.build("wheel", ok=False)
+    assert "patches/proposals/area.patch doesn't fit: nemo/shapes.py has sha256" in project.build("wheel", ok=False)
 
 
 @pytest.mark.parametrize(
@@ -130,9 +130,9 @@ def test_patch_that_does_not_fit_names_patch_and_file(project):
     [
         ({"patches/stray.patch": ""}, "patches/stray.patch: patches/series doesn't list it"),
         ({"nemo/__init__.py": ""}, "nemo/__init__.py: no patch owns it"),
-        ({"patches/series": "area\ngone\n"}, "patches/series:2: patches/gone.patch is missing"),
+        ({"patches/series": "area\ngone\n"}, "patches/series:2: gone.patch is missing"),
         ({"patches/series": "area\narea\n"}, "two patches are named area"),
-        ({"patches/area.patch": "Fix\n"}, "patches/area.patch: no '---' line"),
+        ({"patches/proposals/area.patch": "Fix\n"}, "patches/proposals/area.patch: no '---' line"),
         ({"requirements/upstream.sha256": "1.0\n"}, "requirements/upstream.sha256: expected"),
         ({"CHANGELOG.md": ""}, "CHANGELOG.md has no '## steady.<n>' heading"),
     ],

@@ -7,7 +7,7 @@ from tests.fork.made_up import ROOT, SHAPES, write
 
 pytestmark = pytest.mark.integration
 
-ROW = "| [area](../patches/area.patch) | Bad area | A slip | [12](https://example.org/issues/12) |\n"
+ROW = "| [area](../patches/proposals/area.patch) | Bad area | A slip | [12](https://example.org/issues/12) |\n"
 SENTENCE = SHAPES.split('"""')[1]
 
 
@@ -37,3 +37,25 @@ def test_tests_refuse_a_stale_assembly(project):
     project.amend()
     project.fork("save")
     assert "is stale: nemo/shapes.py" in project.run(*pytest_command, ok=False, **options)
+
+
+@pytest.mark.parametrize(
+    "fields, lines, message",
+    [
+        (["Folder: upstream/shapes"], 401, "it has 401 source lines with what it requires"),
+        (["Folder: upstream/shapes", "Requires: base"], 301, "it has 401 source lines with what it requires"),
+        (["Budget: 10 source lines, 0 test lines"], 11, "it has 11 source and 0 test lines"),
+        (["Budget: 10 source lines, 0 test lines", "Requires: base"], 1, "stands alone"),
+        (["Folder: fork"], 1, "why upstream won't have it"),
+        (["Competes: https://example.org/pull/3"], 1, "how this patch differs"),
+        ([], 1, "add a 'Repro:' field"),
+    ],
+)
+def test_patch_that_does_not_fit_its_layer_is_reported(project, fields, lines, message):
+    write(project.root, {"docs/patches.md": ROW})
+    described = "Repro: go()", "Failure: It stops."
+    project.commit("base", "Folder: upstream/shapes", *described, files={"nemo/base.py": "x = 1\n" * 100})
+    project.commit("large", *fields, files={"nemo/large.py": "x = 1\n" * lines})
+    project.fork("save")
+    output = project.fork("check", ok=False)
+    assert message in output and "base.patch: " not in output

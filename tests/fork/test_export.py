@@ -24,8 +24,18 @@ def test_mail_carries_edits_modules_and_tests(project, out):
     message = project.git("log", "-1", "--format=%an%n%B")
     assert message == "Test Author\nFix area\n\nWhy this fix.\n\nBug: https://example.org/issues/12\n\n"
     description = (out / "0001-area.md").read_text()
-    for part in ("# Fix area", "Overview", "Collection", "Changelog", "Usage", "Checks run", "Fixes https://example"):
+    for part in (
+        "# Fix area",
+        "Design note",
+        "Collection",
+        "Changelog",
+        "Usage",
+        "Checks run",
+        "Fixes https://example",
+    ):
         assert part in description
+    assert "```python\narea(2, 5)\n```\n\nWithout this change: It gives 7." in description
+    assert "the area is wrong" not in description
 
 
 def test_patch_applies_without_an_unrelated_neighbour_in_the_same_file(project, out):
@@ -54,7 +64,10 @@ def test_patch_that_builds_on_another_must_say_so(project, out):
     project.commit("sign")
     project.fork("save")
     output = project.fork("export", out, ok=False)
-    assert "patches/sign.patch builds on an earlier patch in nemo/shapes.py" in output and "among area" in output
+    assert (
+        "patches/proposals/sign.patch builds on an earlier patch in nemo/shapes.py" in output
+        and "Add area to its Requires" in output
+    )
     assert not out.exists()
 
     project.git("commit", "--amend", "--no-edit", "--trailer", "Requires: area")
@@ -64,12 +77,50 @@ def test_patch_that_builds_on_another_must_say_so(project, out):
     assert "abs(product" in apply_to_upstream(project, *sorted(out.glob("*.patch")))
 
 
-def test_requires_must_be_complete_and_meant_for_upstream(project):
-    project.commit("second", "Requires: area", "Forwarded: not-needed", files={"nemo/second.py": ""})
+def test_requires_lists_direct_needs_and_export_brings_the_rest(project, out):
+    project.commit("second", "Requires: area", files={"nemo/second.py": ""})
     project.commit("third", "Requires: second", files={"nemo/third.py": ""})
-    assert "can't require the fork-only second" in project.fork("save", ok=False)
-    project.git("commit", "--amend", "--no-edit", "--trailer", "Forwarded: not-needed")
-    assert "add area to Requires" in project.fork("save", ok=False)
+    project.fork("save")
+    project.fork("export", out, "third")
+    assert "product" in apply_to_upstream(project, *sorted(out.glob("*.patch")))
+
+
+@pytest.mark.parametrize(
+    "earlier, later, message",
+    [
+        ("Forwarded: not-needed", "Folder: proposals", "can't require the fork-only second"),
+        ("Folder: proposals", "Folder: upstream/shapes", "can't require the proposal second"),
+        ("Folder: upstream/shapes", "Folder: upstream", "with upstream/<topic>, proposals or fork"),
+    ],
+)
+def test_patch_requires_nothing_of_a_later_layer(project, earlier, later, message):
+    project.commit("second", earlier, files={"nemo/second.py": ""})
+    project.commit("third", later, "Requires: second", files={"nemo/third.py": ""})
+    assert message in project.fork("save", ok=False)
+
+
+def test_neighbouring_imports_and_list_entries_tie_no_patches_together(project, out):
+    parts = {"nemo/parts.py": "import os\n\nPARTS = (\n    os.sep,\n)\n"}
+    project.commit("parts", files=parts | {"tests/kit/__init__.py": "", "tests/kit/test_parts.py": ""})
+    for name in ("re", "sys"):
+        project.edit("import os\n", f"import os\nimport {name}\n", "nemo/parts.py")
+        project.edit("    os.sep,\n", f"    os.sep,\n    {name}.flags,\n", "nemo/parts.py")
+        project.commit(name, "Requires: parts")
+    project.commit("apart", files={"tests/kit/test_apart.py": ""})
+    project.fork("save")
+    whole = (project.tree / "nemo/parts.py").read_text()
+
+    project.fork("export", out / "sys", "sys")
+    apply_to_upstream(project, *sorted(out.glob("sys/*.patch")))
+    assert (project.tree / "nemo/parts.py").read_text() == whole.replace("import re\n", "").replace(
+        "    re.flags,\n", ""
+    )
+    project.fork("export", out / "apart", "apart")
+    apply_to_upstream(project, *sorted(out.glob("apart/*.patch")))
+    assert sorted(path.name for path in project.tree.glob("tests/kit/*")) == ["__init__.py", "test_apart.py"]
+    assert "0004-sys.patch and .md, to follow the files before it" in project.fork("export", out / "all")
+    apply_to_upstream(project, *sorted(out.glob("all/*.patch")))
+    assert (project.tree / "nemo/parts.py").read_text() == whole
 
 
 def test_fork_only_patch_is_left_out_unless_named(project, out):

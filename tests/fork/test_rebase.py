@@ -57,7 +57,7 @@ def test_patches_that_upstream_took_are_reported(project):
     publish(project.index, "2.0", more=merged)
     output = project.fork("rebase", "2.0")
     assert "count was dropped" in output and "area has no edits left" in output
-    assert not (project.root / "patches/count.patch").exists()
+    assert not (project.root / "patches/proposals/count.patch").exists()
     assert not (project.root / "nemo/product.py").exists()
 
 
@@ -86,4 +86,4 @@ def test_absorbed_requirement_says_how_to_go_on(project):
     project.git(
         "commit", "--amend", "--message", project.git("log", "-1", "--format=%B").replace("Requires: count", "")
     )
-    assert "removed patches/count.patch" in project.fork("save")
+    assert "removed patches/proposals/count.patch" in project.fork("save")

@@ -58,3 +58,28 @@ def test_patch_gets_only_what_it_requires(project):
     project.git("commit", "--amend", "--no-edit", "--trailer", "Requires: area")
     project.fork("save")
     assert project.fork("verify", "perimeter").startswith("ok     perimeter")
+
+
+def test_only_what_a_change_can_affect_runs_again(project, tmp_path):
+    log = tmp_path / "runs"
+    for name, fields in (("apart", []), ("above", ["Requires: area"])):
+        test = f"def test_it():\n    print({name!r}, file=open({str(log)!r}, 'a'))\n"
+        project.commit(name, *fields, files={f"tests/test_{name}.py": test})
+    project.fork("save")
+    assert "remembered" not in project.fork("verify", "--jobs", "2")
+    assert project.fork("verify").count("(remembered)") == 3
+    assert sorted(log.read_text().split()) == ["above", "apart"]
+
+    write(project.root, {"nemo/product.py": "def product(a, b):\n    return b * a\n"})
+    assert ["remembered" in line for line in project.fork("verify").splitlines()] == [False, True, False]
+    project.fork("verify", "--fresh", "apart")
+    assert log.read_text().split()[2:] == ["above", "apart"]
+
+
+def test_failure_is_not_remembered(project, tmp_path):
+    test = f"import os\n\n\ndef test_it():\n    assert os.path.exists({str(tmp_path / 'ready')!r})\n"
+    project.commit("waits", files={"tests/test_waits.py": test})
+    project.fork("save")
+    project.fork("verify", "waits", ok=False)
+    (tmp_path / "ready").touch()
+    assert "1 pass" in project.fork("verify", "waits")

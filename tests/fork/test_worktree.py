@@ -30,7 +30,7 @@ def test_open_then_save_changes_nothing(project):
     project.commit("describe", "Requires: area", "Usage: Two lines,\n  with ü and --- and # signs")
     project.fork("save")
     before = snapshot(project.root)
-    assert b"name.title" not in before["patches/describe.patch"]
+    assert b"name.title" not in before["patches/proposals/describe.patch"]
     for _ in range(2):
         project.fork("open")
         project.amend()  # another commit, with the same content
@@ -42,10 +42,10 @@ def test_save_follows_renamed_and_dropped_patches(project):
     message = project.git("log", "-1", "--format=%B").replace("Name: area", "Name: surface")
     project.git("commit", "--amend", "--message", message)
     project.fork("save")
-    assert sorted(path.name for path in (project.root / "patches").iterdir()) == ["series", "surface.patch"]
+    assert [path.name for path in project.root.glob("patches/**/*.patch")] == ["surface.patch"]
     project.git("reset", "--hard", "HEAD^")
     project.fork("save")
-    assert not [path for path in snapshot(project.root) if path.startswith(("nemo", "tests", "patches/sur"))]
+    assert not [path for path in snapshot(project.root) if path.startswith(("nemo", "tests", "patches/pro"))]
 
 
 def leave_an_edit(project):
@@ -138,14 +138,14 @@ def test_save_refuses_a_series_that_moved_on(project, tmp_path):
     project.git("fetch", other, "steady", cwd=tmp_path / "new")
     project.git("checkout", "FETCH_HEAD", "--", "nemo/shapes.py", cwd=tmp_path / "new")
     project.git("commit", "--amend", "--no-edit", cwd=tmp_path / "new")
-    assert "saved patches/pulled.patch" in project.fork("save", "--tree", tmp_path / "new")
+    assert "saved patches/proposals/pulled.patch" in project.fork("save", "--tree", tmp_path / "new")
 
 
 @pytest.mark.parametrize(
     "git_commands, files, fields, message",
     [
         ([["mv", "nemo/tool.py", "nemo/moved.py"]], {}, [], "changes the mode of nemo/"),
-        ([], {"nemo/product.py": ""}, [], "belongs to area"),
+        ([], {"nemo/product.py": ""}, [], "changes nemo/product.py, so add area to its Requires"),
         ([], {"README.md": ""}, [], "only under nemo/ and tests/"),
         ([], {"nemo/a.py": ""}, ["Requires: later"], "requires later, which doesn't come before it"),
         ([], {"nemo/a.py": ""}, ["Needs: area"], "'Needs: area' is not a field"),
@@ -185,7 +185,7 @@ def test_open_keeps_saved_work_that_the_repository_has_lost(project):
     project.edit("len(shapes)", "'precious'")
     project.amend()
     project.fork("save")
-    (project.root / "patches/area.patch").write_bytes(before["patches/area.patch"])
+    (project.root / "patches/proposals/area.patch").write_bytes(before["patches/proposals/area.patch"])
     branch = re.search(r"replaced/\w+", project.fork("open"))[0]
     assert "precious" in project.git("show", f"{branch}:nemo/shapes.py")
 

@@ -49,8 +49,8 @@ def managed_trainer(manager=None, hooks=None, grace=2, **settings):
     }
     exp_manager(trainer, {key: value for key, value in config.items() if key in ExpManagerConfig.__annotations__})
     for callback in trainer.callbacks:
-        for duty in getattr(callback, 'duties', ()):
-            duty.grace_seconds = grace
+        for plugin in getattr(callback, 'plugins', ()):
+            plugin.grace_seconds = grace
     return trainer
 
 

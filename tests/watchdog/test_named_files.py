@@ -111,8 +111,8 @@ def test_report_lists_the_batch_in_use_and_not_those_fetched_ahead(corpus, kind)
 
 CLAIM_MANY_SLOTS = """
 import json, os
-from nemo.watchdog.note_board import SIZE, Slot, all_notes
-from nemo.watchdog.pulse import nameless_file
+from nemo.watchdog.current_files.table import SIZE, Slot, all_notes
+from nemo.watchdog.heartbeat import nameless_file
 
 Slot(board := nameless_file(SIZE))
 for number in range(140):

@@ -16,6 +16,9 @@ import torch
 
 from nemo.utils import logging, logging_mode
 
+__all__ = ['TracksModeChoice', 'leave_inference_mode', 'mark', 'marked_modules', 'marking_if_training_is_turned_on']
+
+
 _MARK = '_in_eval_mode_for_inference'
 _Module = TypeVar('_Module', bound='TracksModeChoice')
 

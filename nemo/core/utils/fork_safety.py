@@ -13,6 +13,8 @@ import gc
 import os
 import threading
 
+__all__ = ['freeze_heap_in_forked_children']
+
 
 @functools.cache
 def freeze_heap_in_forked_children() -> None:

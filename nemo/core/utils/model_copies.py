@@ -11,10 +11,11 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from nemo.core.classes.mixins import access_mixins
+from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import model_utils
 from nemo.utils.app_state import AppState
 
-_KEY = '_for_the_copy'
+__all__ = ['finish_copy', 'state_to_copy']
 
 
 def state_to_copy(state: dict[str, Any]) -> dict[str, Any]:
@@ -24,13 +25,13 @@ def state_to_copy(state: dict[str, Any]) -> dict[str, Any]:
         del state['training_step']
     guid = state['model_guid']
     access = copy.deepcopy(access_mixins._ACCESS_CFG.get(guid))
-    state[_KEY] = wraps_step, AppState().get_model_metadata_from_guid(guid).restoration_path, access
+    state['_for_the_copy'] = wraps_step, AppState().get_model_metadata_from_guid(guid).restoration_path, access
     return state
 
 
 def finish_copy(model: Any) -> None:
-    """Call it once the state has been set. The copy gets a GUID of its own, since global settings go by that."""
-    wraps_step, restoration_path, access = vars(model).pop(_KEY)
+    """Completes a model whose state has been set. It gets a GUID of its own, since global settings go by that."""
+    wraps_step, restoration_path, access = vars(model).pop('_for_the_copy')
     if wraps_step:
         model.training_step = model_utils.wrap_training_step(model.training_step)
     original, guid = model.model_guid, str(uuid.uuid4())
@@ -48,9 +49,7 @@ def _at_rest(value: Any) -> Any:
         attributes = _at_rest(vars(value))
         if attributes is vars(value):
             return value
-        twin = object.__new__(type(value))
-        vars(twin).update(attributes)
-        return twin
+        return shallow_copy(value, attributes)
     if type(value) in (dict, list, tuple):
         items = list(value.values() if isinstance(value, dict) else value)
         resting = [_at_rest(item) for item in items]

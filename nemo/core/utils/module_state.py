@@ -1,7 +1,7 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Puts back what inference switches on a model.
+"""Restores what inference switches on a model.
 
 ``train(mode)`` and ``unfreeze()`` can't do that: each gives a whole tree of modules one value, and a model that is
 being fine-tuned seldom has just one.
@@ -17,6 +17,9 @@ from typing import Any, TypeVar, cast
 import torch
 
 from nemo.core.classes.training_mode import mark, marked_modules, marking_if_training_is_turned_on
+
+__all__ = ['preserved_modes', 'preserved_state', 'preserves_modes_of', 'preserves_state']
+
 
 _Method = TypeVar('_Method', bound=Callable[..., Any])
 

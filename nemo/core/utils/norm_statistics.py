@@ -1,10 +1,12 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Takes back what a bad batch did to BatchNorm. Its statistics change in the forward, before any gradient is known."""
+"""Undoes what a bad batch did to BatchNorm. Its statistics change in the forward, before any gradient is known."""
 
 import torch
 from torch.nn.modules.batchnorm import _NormBase
+
+__all__ = ['SavedStatistics']
 
 
 class SavedStatistics:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from nemo.utils import logging
 
+__all__ = ['ignore_unusable_nvidia_binding']
+
+
 _VARIABLE = 'NUMBA_CUDA_USE_NVIDIA_BINDING'
 
 

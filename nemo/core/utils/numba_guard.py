@@ -3,6 +3,8 @@
 
 """Decides whether numba's CUDA kernels can run, without risking the process to find out."""
 
+import functools
+import importlib
 import random
 import warnings
 from collections.abc import Callable, Hashable
@@ -12,7 +14,20 @@ import torch
 from nemo.numba_stack import crashing_stack, mending_command
 from nemo.utils import logging, logging_mode
 
+__all__ = ['check_numba_driver', 'kernels_can_run', 'warn_of_fallback']
+
+
 _verdicts: dict[Hashable, bool] = {}
+
+
+@functools.cache
+def check_numba_driver() -> None:
+    """Raises a RuntimeError with the remedy if numba's first use of a CUDA context would segfault."""
+    if cause := crashing_stack():
+        # A build with the fix backported has an old version too, so see which symbol this one would call.
+        driver = importlib.import_module('numba.cuda.cudadrv.driver').driver
+        if driver._find_api('cuCtxGetDevice').__name__ == 'cuCtxGetDevice_v2':
+            raise RuntimeError(f"{cause}\nTo use numba's CUDA kernels, run: {mending_command(torch.version.cuda)}")
 
 
 def kernels_can_run(key: Hashable, trial: Callable[[], None]) -> bool:

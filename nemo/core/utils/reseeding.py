@@ -1,13 +1,15 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Gives callers their random streams back, after inference that built a Lhotse loader, which seeds them all."""
+"""Restores the caller's random streams after inference that built a Lhotse loader, which seeds them all."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
+
+__all__ = ['reseeding_undone']
 
 
 @contextmanager

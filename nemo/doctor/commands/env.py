@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 from nemo.doctor.report import Report
 
+__all__ = ['add_arguments', 'run']
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's options."""

@@ -15,10 +15,13 @@ from nemo.collections.asr.data.audio_to_text_dataset import get_audio_to_text_ch
 from nemo.collections.asr.data.shard_shares import ShardShare, shard_lists
 from nemo.collections.asr.parts.utils.asr_batching import SemiSortBatchSampler
 from nemo.collections.common.data.worker_settings import loader_from_config
-from nemo.collections.common.parts.preprocessing.stored_entries import durations_of
+from nemo.collections.common.manifest.entries import durations_of
 from nemo.doctor.config.plan import Plan, batches_of, dealt, missing_shards
 from nemo.doctor.report import FAULT, NOTE, Finding
 from nemo.doctor.shard_names import expanded, number_in
+
+__all__ = ['classic_plan']
+
 
 _MOST_IDLE = 0.1
 # No model is built, and batches don't depend on the tokens.

@@ -7,8 +7,8 @@ from typing import Any
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from nemo.core.utils.data_purpose import Purpose, current_purpose
-from nemo.core.utils.host_memory import memory_limit
+from nemo.core.shared_memory.limits import memory_limit
+from nemo.core.utils.loader_setup import Purpose, current_purpose
 from nemo.doctor.config.classic_plan import classic_plan
 from nemo.doctor.config.keys import unread_keys
 from nemo.doctor.config.lhotse_plan import lhotse_plan
@@ -17,6 +17,9 @@ from nemo.doctor.config.plan import Plan
 from nemo.doctor.config.recipe import Ranks, one_line, sections_of, separate_sets
 from nemo.doctor.quiet import caught_warnings
 from nemo.doctor.report import NOTE, Finding, Report, table
+
+__all__ = ['examine']
+
 
 _SOURCES = ('manifest_filepath', 'input_cfg', 'cuts_path', 'shar_path', 'hf_data_cfg', 'ds_item', 'multi_config')
 

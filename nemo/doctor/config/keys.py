@@ -12,6 +12,9 @@ from nemo.collections.common.data.lhotse.dataloader import LhotseDataLoadingConf
 from nemo.collections.common.data.worker_settings import WORKER_KEYS
 from nemo.doctor.report import FAULT, NOTE, Finding
 
+__all__ = ['CLASSIC', 'LHOTSE', 'unread_keys']
+
+
 # Only Lhotse has a schema. A test holds these lists against the code that builds ASR's loaders.
 _OF_MODELS = """
     use_lhotse defer_setup name ds_item val_dl_idx test_dl_idx labels use_start_end_token inference_mode

@@ -15,10 +15,13 @@ from nemo.collections.common.data.lhotse.buffer_memory import buffers_of
 from nemo.collections.common.data.lhotse.dataloader import get_lhotse_dataloader_from_config
 from nemo.collections.common.data.lhotse.manifest_source import ManifestSource
 from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoIterator, LazyNeMoTarredIterator
-from nemo.collections.common.data.lhotse.pipeline import repeats, sampler_of, stages
-from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
+from nemo.collections.common.data.lhotse.sampler_graph import repeats, sampler_of, stages
+from nemo.collections.common.manifest.durations import is_usable_duration
 from nemo.doctor.config.plan import Plan, dealt, missing_shards
 from nemo.doctor.report import Finding
+
+__all__ = ['lhotse_plan']
+
 
 _DIFFERENT_SEEDS = ('trng', 'randomized')
 

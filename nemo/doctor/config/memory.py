@@ -12,6 +12,9 @@ from nemo.collections.common.data.lhotse.buffer_memory import buffer_advice
 from nemo.doctor.config.plan import Plan
 from nemo.doctor.report import Finding, Report, table
 
+__all__ = ['GIB', 'own_size', 'project']
+
+
 GIB = 2**30
 # The bounds to which the manifests' storage is held.
 _SIZE_FACTOR, _BYTES_A_ROW_A_RANK = 1.3, 64

@@ -9,6 +9,8 @@ from typing import Any
 
 from nemo.doctor.report import Finding
 
+__all__ = ['Plan', 'batches_of', 'dealt', 'missing_shards']
+
 
 @dataclass
 class Plan:

@@ -15,6 +15,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from nemo.doctor.report import WrongCall
 
+__all__ = ['SECTIONS', 'Ranks', 'load_recipe', 'one_line', 'sections_of', 'separate_sets']
+
+
 SECTIONS = ('train_ds', 'validation_ds', 'test_ds')
 
 

@@ -6,6 +6,9 @@
 from nemo.doctor.data.results import SKIPPED, STOPS, USED, Fault
 from nemo.doctor.report import Finding
 
+__all__ = ['advised', 'located']
+
+
 _CONSEQUENCES = {
     SKIPPED: "Training skips it.",
     USED: "Training uses it as it is.",

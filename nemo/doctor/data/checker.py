@@ -14,23 +14,24 @@ from math import inf
 from typing import Any, NamedTuple
 
 from nemo.collections.asr.data.audio_to_text import VALID_FILE_FORMATS
-from nemo.collections.asr.data.guarded_audio import guarded_audio
-from nemo.collections.asr.data.manifest_screen import ManifestScreen
-from nemo.collections.asr.data.tarred_audio import file_id_of
+from nemo.collections.asr.data.checked_audio import ManifestScreen, guarded_audio
 from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
 from nemo.collections.asr.parts.preprocessing.multichannel import refuse_multichannel
-from nemo.collections.common.data.bad_samples.faults import header_seconds
-from nemo.collections.common.data.bad_samples.findings import Sample
-from nemo.collections.common.data.bad_samples.guard import SampleGuard
+from nemo.collections.common.data.bad_samples.counts import Sample
+from nemo.collections.common.data.bad_samples.policy import SampleGuard
 from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members
-from nemo.collections.common.parts.preprocessing.deferred_tokens import tokens_of
-from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration, parsed_row
-from nemo.collections.common.parts.preprocessing.manifest_text import ManifestError
-from nemo.collections.common.parts.preprocessing.stored_rows import parse_as_usual
-from nemo.core.utils.data_purpose import Purpose
+from nemo.collections.common.manifest.durations import header_seconds, is_usable_duration
+from nemo.collections.common.manifest.load import parse_as_usual, tokens_of
+from nemo.collections.common.manifest.rows import parsed_row
+from nemo.collections.common.manifest.text import ManifestError
+from nemo.collections.common.parts.preprocessing.manifest import file_id_of
+from nemo.core.utils.loader_setup import Purpose
 from nemo.doctor.data.headers import HeaderFeaturizer
 from nemo.doctor.data.results import SKIPPED, STOPS, USED, Fault, Place, Results, TarredRow, sample_at
 from nemo.doctor.shard_names import number_in
+
+__all__ = ['Checker', 'Entry', 'Settings']
+
 
 _TRAINING = Purpose('train', 'skip', frame_seconds=0.01)
 _EXTENSIONS = {f'.{name}' for name in VALID_FILE_FORMATS.split(';')}

@@ -11,10 +11,13 @@ from collections import Counter
 from typing import Any
 
 from nemo.collections.common.parts.preprocessing.manifest import get_full_path
-from nemo.core.utils.whole_files import replacing
+from nemo.core.checkpoints.atomic_file import atomic_write
 from nemo.doctor.data.sets import DataSet, first_row, placed_rows
 from nemo.doctor.data.store import Totals
 from nemo.doctor.report import WrongCall
+
+__all__ = ['check_target', 'write_clean']
+
 
 # The keys whose relative paths start at the manifest.
 _PATH_KEY = re.compile(r'(audio|video|rttm|feature)_file(path|name)?')
@@ -43,7 +46,7 @@ def write_clean(target: str, data: DataSet, totals: Totals) -> dict[str, Any]:
     counts: Counter[str] = Counter(rows=0, made_absolute=0)
     opener: Any = gzip.open if target.endswith('.gz') else open
     try:
-        with replacing(target) as partial, opener(partial, 'wt', encoding='utf-8', newline='\n') as output:
+        with atomic_write(target) as partial, opener(partial, 'wt', encoding='utf-8', newline='\n') as output:
             for manifest in data.manifests:
                 has_moved = not data.tars and not os.path.samefile(_folder(manifest), _folder(target))
                 with open(manifest, 'rb') as stream:

@@ -12,8 +12,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from nemo.collections.common.data.bad_samples.findings import BadSampleError, Tally
-from nemo.collections.common.data.bad_samples.guard import HOUR, SampleGuard
+from nemo.collections.common.data.bad_samples.counts import BadSampleError, Tally
+from nemo.collections.common.data.bad_samples.policy import SampleGuard
+from nemo.collections.common.manifest.durations import HOUR
 from nemo.doctor.data.advice import advised, located
 from nemo.doctor.data.checker import Settings
 from nemo.doctor.data.clean_manifest import check_target, write_clean
@@ -24,6 +25,9 @@ from nemo.doctor.data.store import Totals
 from nemo.doctor.data.tokenizer import load_tokenizer
 from nemo.doctor.quiet import caught_warnings
 from nemo.doctor.report import NOTE, Finding, Report, WrongCall, table
+
+__all__ = ['examine']
+
 
 _BAR = 40
 # Tukey's far-out fences, on a log scale. Even in uniform data, an outlier is off by a factor of two.

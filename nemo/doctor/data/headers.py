@@ -10,9 +10,12 @@ import numpy as np
 import soundfile
 import torch
 
-from nemo.collections.asr.parts.preprocessing.decoding_watch import note_decoded
 from nemo.collections.asr.parts.preprocessing.multichannel import with_source
 from nemo.collections.asr.parts.preprocessing.segment import AudioSegment
+from nemo.collections.common.data.bad_samples.checks import note_decoded
+
+__all__ = ['HeaderFeaturizer']
+
 
 _SILENCE = np.zeros((), np.int16)
 

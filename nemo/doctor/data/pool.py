@@ -14,6 +14,9 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+__all__ = ['Task', 'outcomes']
+
+
 Task = TypeVar('Task')
 _work: Callable[[Any], Any]
 

@@ -8,7 +8,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nemo.collections.common.data.bad_samples.findings import Finding, Sample, Tally
+from nemo.collections.common.data.bad_samples.counts import Finding, Sample, Tally
+
+__all__ = ['BIN_STARTS', 'SKIPPED', 'STOPS', 'USED', 'Fault', 'Place', 'Results', 'TarredRow', 'sample_at']
+
 
 # What training does about a fault.
 SKIPPED, USED, STOPS = 'skipped', 'used', 'stops'

@@ -13,14 +13,17 @@ from typing import Any, NamedTuple
 import torch
 from tqdm import tqdm
 
-from nemo.collections.common.data.bad_samples.findings import DECODED, Finding
-from nemo.collections.common.parts.preprocessing.manifest_text import ManifestError
+from nemo.collections.common.data.bad_samples.counts import DECODED, Finding
+from nemo.collections.common.manifest.text import ManifestError
 from nemo.doctor.data.checker import Checker, Settings
 from nemo.doctor.data.pool import outcomes
 from nemo.doctor.data.results import STOPS, Fault, Place, Results, sample_at
 from nemo.doctor.data.sets import DataSet, placed_rows
 from nemo.doctor.data.store import TarredRows, Totals
 from nemo.doctor.shard_names import number_in
+
+__all__ = ['scan']
+
 
 _CHUNK_ROWS, _CHUNK_SIGNS = 500, 2**20
 _CRASHED = "reading it crashed the process"

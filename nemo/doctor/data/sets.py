@@ -10,12 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nemo.collections.common.parts.preprocessing.literal_paths import rejoined
+from nemo.collections.common.manifest.rows import rejoined
+from nemo.collections.common.manifest.text import numbered_rows
 from nemo.collections.common.parts.preprocessing.manifest import get_full_path, is_tarred_dataset
-from nemo.collections.common.parts.preprocessing.manifest_text import numbered_rows
 from nemo.doctor.data.results import Place
 from nemo.doctor.report import WrongCall
 from nemo.doctor.shard_names import expanded
+
+__all__ = ['DataSet', 'data_sets', 'first_row', 'placed_rows']
 
 
 class DataSet(NamedTuple):

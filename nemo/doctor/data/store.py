@@ -12,6 +12,8 @@ from typing import Any
 
 from nemo.doctor.data.results import Fault, Place, Results, TarredRow
 
+__all__ = ['TarredRows', 'Totals']
+
 
 def _scratch_database(path: Path, tables: str) -> sqlite3.Connection:
     database = sqlite3.connect(path)

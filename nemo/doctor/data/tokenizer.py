@@ -6,9 +6,12 @@
 import tarfile
 from pathlib import Path
 
-from nemo.collections.asr.parts.utils.tokenizer_wrapper import TokenizerWrapper
+from nemo.collections.asr.data.audio_to_text import TokenizerWrapper
 from nemo.collections.common.tokenizers import SentencePieceTokenizer
 from nemo.doctor.report import WrongCall
+
+__all__ = ['load_tokenizer']
+
 
 _NAME = 'tokenizer.model'
 

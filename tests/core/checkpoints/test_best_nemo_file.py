@@ -23,7 +23,7 @@ def held_before_each_step(stops, own_io=False, **saving):
     def note(trainer):
         assert trainer.lightning_module.steps.item() == trainer.global_step, 'training goes on from other weights'
         if trainer.global_step:
-            held[trainer.global_step] = step_in_nemo() if (FOLDER / 'default.nemo').exists() else None
+            held[trainer.global_step] = step_in_nemo() if os.path.exists('run/checkpoints/default.nemo') else None
 
     plugins = [type('OwnIO', (TorchCheckpointIO,), {})()] if own_io else []
     for stop_at in stops:

@@ -40,10 +40,10 @@ def test_descriptors_and_scans_of_proc_do_not_grow_with_the_sources(tmp_path):
 
 
 def load_beside_a_stopped_job(data):
-    from nemo.collections.common.parts.preprocessing import manifest_snapshot
+    from nemo.collections.common.manifest import snapshot
 
     if not (other := os.fork()):
-        manifest_snapshot._Copier.finish = lambda _: os.kill(os.getpid(), signal.SIGSTOP)
+        snapshot._Copier.finish = lambda _: os.kill(os.getpid(), signal.SIGSTOP)
         build('ctc', train_ds=data)
     os.waitpid(other, os.WUNTRACED)
     return len(next(iter(build('ctc', train_ds=data).train_dataloader()))[0])

@@ -10,6 +10,9 @@ from typing import Any
 
 from omegaconf import DictConfig, open_dict
 
+__all__ = ['AUTO', 'fixed_prompt', 'for_evaluation']
+
+
 AUTO = 'auto'
 
 

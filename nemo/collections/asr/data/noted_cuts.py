@@ -10,10 +10,12 @@ from typing import Any
 from lhotse import CutSet
 from lhotse.cut import Cut
 
-from nemo.collections.asr.data.lhotse_audio import in_reading_order
-from nemo.collections.common.data.lhotse.cut_screen import sample_of_cut
-from nemo.watchdog.note_board import MAIN, READING, Slot
-from nemo.watchdog.read_notes import key_of, own_slot
+from nemo.collections.asr.data.collation import in_reading_order
+from nemo.collections.common.data.lhotse.checked_cuts import sample_of_cut
+from nemo.watchdog.current_files.record import key_of, own_slot
+from nemo.watchdog.current_files.table import MAIN, READING, Slot
+
+__all__ = ['noting_cuts']
 
 
 def noting_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,12 +3,14 @@
 
 """Splits tar shards among ranks, with the odd ones in reserve for a loop that can cope with uneven ranks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
-from typing import Any
 
+from nemo.core.utils.nested_datasets import inner_datasets, nested_datasets
 from nemo.utils import logging, logging_mode
 from nemo.utils import webdataset as wds
+
+__all__ = ['ShardList', 'ShardShare', 'shard_lists']
 
 
 class ShardShare(list[str]):
@@ -47,12 +49,8 @@ class ShardList(wds.SimpleShardList):  # type: ignore[misc]
         yield from super().__iter__()
 
 
-def shard_lists(dataset: Any) -> Iterator[ShardList]:
-    """Those of a tarred set, or of all the sets in a chain, bucket, concatenation or mix."""
-    if isinstance(pipeline := getattr(dataset, '_dataset', None), wds.DataPipeline):
-        yield from (stage for stage in pipeline.pipeline if isinstance(stage, ShardList))
-    if hasattr(dataset, 'wrapped_dataset'):
-        yield from shard_lists(dataset.wrapped_dataset)
-    parts = getattr(dataset, 'datasets', ())
-    for part in parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, Sequence) else ():
-        yield from shard_lists(part)
+def shard_lists(dataset: object) -> Iterator[ShardList]:
+    """The shard list of a tarred dataset, or those of all the datasets in a chain, bucket, concatenation or mix."""
+    for one in nested_datasets(dataset, inner_datasets):
+        if isinstance(pipeline := getattr(one, '_dataset', None), wds.DataPipeline):
+            yield from (stage for stage in pipeline.pipeline if isinstance(stage, ShardList))

@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from nemo.collections.asr.data.manifest_screen import ManifestScreen
-from nemo.collections.common.data.bad_samples.faults import read_fault
-from nemo.collections.common.data.bad_samples.findings import DECODED, Sample
-from nemo.collections.common.data.bad_samples.guard import Usually
-from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members
+from nemo.collections.asr.data.checked_audio import ManifestScreen
+from nemo.collections.common.data.bad_samples.checks import read_fault
+from nemo.collections.common.data.bad_samples.counts import DECODED, Sample
+from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members, reject_missing_rows
+from nemo.collections.common.parts.preprocessing.manifest import file_id_of
 from nemo.utils import logging
 
+__all__ = ['TarredAudio']
+
+
 _NUMBER_IN_NAME = re.compile(r'(\d+)\D*\.tar[^/]*$')
-
-
-def file_id_of(name: str) -> str:
-    """What a manifest row and a tar member are matched by."""
-    return os.path.splitext(os.path.basename(name))[0]
 
 
 class TarredAudio:
@@ -57,7 +55,7 @@ class TarredAudio:
         last = None
         for member in members(url, self._screen.sample_guard.retries):
             stem, extension = os.path.splitext(member.name)
-            indices = self._collection.mapping.get(os.path.basename(stem))
+            indices = self._collection.mapping.get(file_id_of(member.name))
             if not indices or not member.info.isreg() or extension.lower() not in self._extensions or stem == last:
                 continue
             last, content = stem, None
@@ -92,15 +90,10 @@ class TarredAudio:
             self._screen.sample_guard.rejects(Sample(None, None, url), cause, DECODED, error=damage)
         if shard is None or len(met) >= self._sizes[shard]:
             return
-        cause, usually = f"not in its shard, {url!r}", Usually.SKIPPED
-        if damage is not None:
-            cause, usually = f"its shard can't be read to the end: {url!r}, {damage}", Usually.FAILS
-        with self._screen.sample_guard.judging_at_the_end():
-            for index in np.flatnonzero(self._shard_of_entry == shard):
-                if index not in met:
-                    entry = self._collection[int(index)]
-                    sample = self._screen.sample(entry.id, entry.audio_file)
-                    self._screen.sample_guard.rejects(sample, cause, DECODED, usually, damage)
+        unmet = (int(index) for index in np.flatnonzero(self._shard_of_entry == shard) if index not in met)
+        entries = map(self._collection.__getitem__, unmet)
+        rows = (self._screen.sample(entry.id, entry.audio_file) for entry in entries)
+        reject_missing_rows(self._screen.sample_guard, url, rows, DECODED, damage)
 
     def _shard_in_manifest(self, url: str, met: set[int]) -> int | None:
         """Nothing else depends on shard_id, so it is trusted only if it agrees with the members that were found."""

@@ -9,6 +9,9 @@ from nemo.collections.asr.parts.submodules.ctc_decoding import AbstractCTCDecodi
 from nemo.collections.asr.parts.submodules.multitask_decoding import AbstractMultiTaskDecoding
 from nemo.collections.asr.parts.submodules.rnnt_decoding import AbstractRNNTDecoding
 
+__all__ = ['DECODINGS', 'MetricDecoder']
+
+
 DECODINGS = AbstractRNNTDecoding, AbstractCTCDecoding, AbstractMultiTaskDecoding
 
 

@@ -9,6 +9,10 @@ import torch
 from kaldialign import edit_distance
 from torchmetrics.functional.text import sacre_bleu_score
 
+from nemo.collections.asr.parts.loops.evaluation.batch_loss import weighted_mean
+
+__all__ = ['text_metrics']
+
 
 def text_metrics(outputs: list[dict[str, Any]], prefix: str) -> dict[str, Any]:
     """Loss, BLEU and WER of outputs with ``translations`` and ``ground_truths``. Empty references are left out."""
@@ -16,7 +20,7 @@ def text_metrics(outputs: list[dict[str, Any]], prefix: str) -> dict[str, Any]:
     pairs = [(said, truth) for said, truth in pairs if truth.strip()]
     errors = sum(edit_distance(truth.split(), said.split())['total'] for said, truth in pairs)
     words = sum(len(truth.split()) for _, truth in pairs)
-    loss = torch.stack([one[f'{prefix}_loss'] for one in outputs]).mean()
+    loss = weighted_mean([one[f'{prefix}_loss'] for one in outputs])
     bleu = sacre_bleu_score([said for said, _ in pairs], [[truth] for _, truth in pairs])
     # They are logged with sync_dist, and NCCL takes no tensor from the host.
     return {

@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from nemo.core.utils.checkpoint_data import read_data
+from nemo.core.checkpoints.safe_load import read_data
+
+__all__ = ['with_averages']
 
 
 def with_averages(optimizer_states: list[Any], ema_path: str) -> list[dict[str, Any]]:
-    """The states for ``EMAOptimizer``, given those of the pair's first file.
+    """Builds the states for ``EMAOptimizer``, given those of the pair's first file.
 
-    Both files hold the wrapped optimizers' states, which may contain any class. So those are taken from the file that
-    Lightning has loaded, and only tensors and numbers from this one. The averages were saved as parameters,
-    which could not be swapped in place.
+    Both files hold the wrapped optimizers' states. Those are taken from the file that Lightning has loaded, and only
+    tensors and numbers from this one. The averages were saved as parameters, which could not be swapped in place.
     """
     saved = read_data(ema_path).get('optimizer_states', [])
     if len(saved) != len(optimizer_states) or not all(map(_has_averages, saved)):

@@ -8,17 +8,22 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import soundfile
 
+from nemo.collections.common.data.bad_samples.checks import note_folder_of
+from nemo.collections.common.data.bad_samples.counts import Sample
 from nemo.collections.common.data.bad_samples.io_retries import Retries, RetryingStream
-from nemo.collections.common.data.bad_samples.machine_faults import note_folder_of
-from nemo.collections.common.parts.preprocessing.byte_streams import DAMAGE, decompressed
+from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually
+from nemo.collections.common.data.streams import DAMAGE, decompressed
 from nemo.utils.data_utils import open_best
+
+__all__ = ['LARGE', 'SHARD_FAULTS', 'Member', 'Span', 'members', 'opened', 'reject_missing_rows']
+
 
 # What opening or reading a shard raises when it is missing or damaged.
 SHARD_FAULTS = (tarfile.TarError, OSError, *DAMAGE)
@@ -124,6 +129,22 @@ def members(url: str, retries: Retries = _NO_RETRIES) -> Iterator[Member]:
             tar, path = tarfile.open(fileobj=decompressed(stream), mode='r|'), None  # noqa: SIM115
         while (info := tar.next()) is not None:
             yield Member(tar, info, path if info.isreg() else None, retries)
+
+
+def reject_missing_rows(
+    guard: SampleGuard, url: str, rows: Iterable[Sample], stage: str, damage: Exception | None, tolerated: bool = False
+) -> None:
+    """Reports the rows that a walk over a shard didn't meet.
+
+    Args:
+        damage: What ended the walk early, if anything did.
+        tolerated: Whether the loader usually goes on after that damage.
+    """
+    cause = f"its shard can't be read to the end: {url!r}, {damage}" if damage else f"not in its shard, {url!r}"
+    usually = Usually.SKIPPED if damage is None or tolerated else Usually.FAILS
+    with guard.judging_at_the_end():
+        for row in rows:
+            guard.rejects(row, cause, stage, usually, damage)
 
 
 class _SpanReader(io.RawIOBase):

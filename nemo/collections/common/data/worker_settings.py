@@ -11,6 +11,9 @@ import torch
 
 from nemo.utils import logging, logging_mode
 
+__all__ = ['WORKER_KEYS', 'loader_from_config']
+
+
 _METHODS = multiprocessing.get_all_start_methods()
 # Each key's check, and what it asks for.
 _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {

@@ -49,7 +49,7 @@ def load_every_config(prefix):
     import torch
     from omegaconf import OmegaConf
 
-    from nemo.core.utils.checkpoint_types import load_ptl_checkpoint
+    from nemo.core.checkpoints.safe_load import load_ptl_checkpoint
 
     configs = {}
     for name in [name for name in sys.modules if name.startswith(prefix)]:

@@ -59,7 +59,7 @@ def describe(model):
 
 
 def assert_consistent(model):
-    fresh = type(model)(copy.deepcopy(model.cfg))
+    fresh = type(model)(copy.deepcopy(model.cfg), trainer=None)
     assert_same(describe(model), describe(fresh), 'it differs from a model built from its config')
     model.save_to('changed.nemo')
     restored = type(model).restore_from('changed.nemo')
@@ -177,3 +177,24 @@ def fail_to_change(kind):
 
 def test_failed_change_changes_nothing():
     check_each(fail_to_change, ['hybrid', 'hybrid_char'])
+
+
+def train_without_new_loaders(kind, data, texts):
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    letters, seen = dict(enumerate(NEW_LETTERS)), []
+
+    def read(trainer, model, batch, index):
+        for tokens, length in zip(batch[2].tolist(), batch[3].tolist(), strict=True):
+            seen.append(''.join(letters.get(token, '?') for token in tokens[:length]))
+        assert set(seen) <= texts, 'the loader gives the old tokens'
+
+    trainer = build_trainer(callbacks=[LambdaCallback(on_train_batch_start=read)], limit_val_batches=0)
+    model = build(kind, trainer, train_ds=data)
+    change(model, kind)
+    trainer.fit(model)
+    assert seen
+
+
+def test_existing_loader_gives_the_new_tokens(corpus):
+    check_each(train_without_new_loaders, ['ctc_char'], corpus.plain(2), {row['text'] for row in corpus.rows})

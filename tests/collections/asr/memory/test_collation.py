@@ -1,6 +1,8 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
+import os
+
 import pytest
 import torch
 
@@ -45,3 +47,19 @@ def compare_with_items(data):
 def test_batches_hold_their_items_and_zeros(tmp_path, workers):
     data = data_set('plain', tmp_path, good_clips(tmp_path, 21), num_workers=workers)
     assert run_ranks(1, compare_with_items, data) == [(21, {True})]
+
+
+def file_behind_a_batch():
+    from nemo.collections.asr.data.audio_to_text import _speech_collate_fn
+
+    def collate(items):
+        storage = _speech_collate_fn(items, pad_id=0)[0].share_memory_().untyped_storage()
+        return os.readlink(f'/proc/self/fd/{storage._get_shared_fd()}')
+
+    items = [(torch.ones(length), torch.tensor(length), None, None) for length in (3, 5)]
+    return next(iter(torch.utils.data.DataLoader(items, 2, num_workers=1, collate_fn=collate)))
+
+
+def test_a_worker_writes_to_a_memfd():
+    [file] = run_ranks(1, file_behind_a_batch)
+    assert file.startswith('/memfd:'), 'the batch is in a file whose pages were reserved first'

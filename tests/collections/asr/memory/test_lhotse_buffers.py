@@ -7,7 +7,6 @@ import re
 import pytest
 
 from tests.collections.asr.bad_data.clips import data_set, good_clips
-from tests.collections.asr.memory.manifests import logged_warnings
 from tests.collections.asr.ranks.models import build
 from tests.multirank import run_ranks
 
@@ -18,7 +17,10 @@ HUGE = {'shuffle': True, 'force_finite': False, 'shuffle_buffer_size': 10**10}
 
 def advised(*configs):
     """For each config, the settings that the warning asks for."""
-    warnings, found = logged_warnings(), []
+    from nemo.utils import logging
+
+    warnings, found = [], []
+    logging.warning = lambda message, *_, **__: warnings.append(str(message))
     for data in configs:
         build('ctc', train_ds=data)
         advice = ' '.join(warning for warning in warnings if 'GiB' in warning)
@@ -50,7 +52,7 @@ def test_is_silent_where_no_audio_piles_up(tmp_path):
 
 
 def limit_under(root):
-    from nemo.core.utils.host_memory import memory_limit
+    from nemo.core.shared_memory.limits import memory_limit
 
     return memory_limit(root)
 

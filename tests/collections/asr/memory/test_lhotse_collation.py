@@ -3,12 +3,14 @@
 
 import io
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from tests.collections.asr.bad_data.clips import data_set, good_clips, noise
+from tests.collections.asr.bad_data.clips import clip, data_set, good_clips, noise
 from tests.collections.asr.ranks.models import build
 from tests.multirank import run_ranks
 
@@ -62,7 +64,7 @@ def compare_with_lhotse(folder):
     import lhotse.dataset
     import torch
 
-    from nemo.collections.asr.data.lhotse_audio import AudioSamples
+    from nemo.collections.asr.data.collation import AudioSamples
 
     sizes = set()
     for seed in range(150):
@@ -80,3 +82,21 @@ def compare_with_lhotse(folder):
 
 def test_batches_are_lhotses(tmp_path):
     assert run_ranks(1, compare_with_lhotse, tmp_path)[0] >= {3, 4}
+
+
+def reads_for(data):
+    def so_far():
+        return int(re.search(r'syscr: (\d+)', Path('/proc/self/io').read_text())[1])
+
+    loader = build('ctc', train_ds=data).train_dataloader()
+    [cuts] = loader.sampler
+    loader.dataset[cuts]
+    before = so_far()
+    loader.dataset[cuts]
+    return so_far() - before
+
+
+@pytest.mark.skipif(not Path('/proc/self/io').exists(), reason="needs Linux's count of reads")
+def test_reads_do_not_grow_with_the_length(tmp_path):
+    short, long = (data_set('lhotse', tmp_path, [clip(tmp_path / f'{seconds}.wav', seconds)]) for seconds in (1, 15))
+    assert run_ranks(1, reads_for, long) == run_ranks(1, reads_for, short), 'the file is read in small pieces'

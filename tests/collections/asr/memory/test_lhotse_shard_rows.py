@@ -8,9 +8,9 @@ import pytest
 
 from tests.collections.asr.bad_data.clips import data_set, good_clips, milliseconds, outcomes
 from tests.collections.asr.memory.manifests import large_manifest, write_rows
-from tests.collections.asr.memory.test_stored_manifests import objects_for_each_row
 from tests.collections.asr.ranks.models import build
 from tests.collections.asr.tone_corpus import SAMPLE_RATE
+from tests.collections.common.manifest.test_stored_manifests import objects_for_each_row
 from tests.multirank import run_ranks
 
 pytestmark = pytest.mark.integration

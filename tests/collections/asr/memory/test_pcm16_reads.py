@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.multirank import run_ranks
-
 pytestmark = pytest.mark.unit
 EVERY_VALUE = np.arange(-(2**15), 2**15).astype('int16')
 
@@ -34,12 +32,12 @@ def featurize(content, int_values=False):
 
 
 def test_reads_do_not_grow_with_the_length():
-    [(_, short)], [(_, long)] = (run_ranks(1, featurize, encoded(np.tile(EVERY_VALUE, n), 'WAV')) for n in (1, 4))
+    (_, short), (_, long) = (featurize(encoded(np.tile(EVERY_VALUE, n), 'WAV')) for n in (1, 4))
     assert long == short, 'the file is read in small pieces'
 
 
 @pytest.mark.parametrize('container, channels, int_values', [('WAV', 1, False), ('WAV', 2, True), ('FLAC', 1, False)])
 def test_samples_are_libsndfiles_floats(container, channels, int_values):
     content = encoded(np.tile(EVERY_VALUE, 2).reshape(-1, channels), container)
-    [(samples, _)] = run_ranks(1, featurize, content, int_values)
+    samples, _ = featurize(content, int_values)
     np.testing.assert_array_equal(samples, soundfile.read(io.BytesIO(content), dtype='float32')[0][4000:], strict=True)

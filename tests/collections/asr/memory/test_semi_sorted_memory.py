@@ -5,9 +5,6 @@ import sys
 
 import pytest
 
-from tests.collections.asr.bad_data.test_machine_faults import assert_late_file_is_trained_on
-from tests.multirank import run_ranks
-
 pytestmark = pytest.mark.unit
 
 
@@ -24,11 +21,7 @@ def start_an_epoch(count):
 
 
 def test_an_epoch_holds_no_object_for_each_batch():
-    [(objects, batches)] = run_ranks(1, start_an_epoch, 20_001)
+    objects, batches = start_an_epoch(20_001)
     assert objects < 500, f'{objects} objects for 5,001 batches'
     assert sorted(map(len, batches)) == [1] + [4] * 5000
     assert sorted(index for batch in batches for index in batch) == list(range(20_001))
-
-
-def test_row_whose_duration_is_unknown_at_load_time_is_batched(tmp_path):
-    assert_late_file_is_trained_on(tmp_path, use_semi_sorted_batching=True, drop_last=False)

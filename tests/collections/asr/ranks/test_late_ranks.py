@@ -6,7 +6,8 @@ import pytest
 from tests.multirank import run_ranks
 
 pytestmark = pytest.mark.integration
-LAYOUTS = ['plain', 'semi-sorted', 'concatenated', 'tarred', 'bucketed', 'lhotse', 'lhotse-tarred']
+LAYOUTS = ['plain', 'tarred', 'bucketed']
+LAYOUTS += ['semi-sorted', 'concatenated', 'lhotse', 'lhotse-tarred']
 
 
 def layouts(corpus):

@@ -38,8 +38,9 @@ def copy_after_training(kind, data, clone):
     return before, score(twin, data), score(model, data)
 
 
-KINDS = ['ctc', 'interctc', 'citrinet', 'rnnt', 'tdt', 'hybrid', 'prompt', 'hybrid_prompt', 'canary', 'transformer']
+KINDS = ['ctc', 'interctc', 'citrinet', 'rnnt', 'hybrid', 'prompt', 'hybrid_prompt', 'canary']
 KINDS += ['label', 'frame', 'sortformer', 'ssl']
+KINDS += ['tdt', 'transformer']
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,11 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""A stand-in for libcuda, with just enough to get numba to its first question about the current context."""
+"""Gives a rank server the stand-in for libcuda on which an old numba segfaults."""
 
 import ctypes
-import importlib.metadata
 import os
-import shutil
-import subprocess
 import sys
-from pathlib import Path
-
-import pytest
-from packaging.version import Version
-
-# Driver 580 has both forms of cuCtxGetDevice. Called with one argument, its second form follows a stray pointer.
-_SOURCE = """
-#include <signal.h>
-int api = 13000;
-int cuInit(unsigned flags) { return 0; }
-int cuIpcOpenMemHandle(void) { return 0; }
-int cuDriverGetVersion(int *out) { *out = api; return 0; }
-int cuDeviceGetCount(int *out) { *out = 1; return 0; }
-int cuCtxGetCurrent(void **out) { *out = &api; return 0; }
-int cuCtxGetDevice(int *out) { *out = 0; return 0; }
-int cuCtxGetDevice_v2(int *out, void *context) { return context == &api ? cuCtxGetDevice(out) : raise(SIGSEGV); }
-"""
-
-
-def build(folder):
-    if not shutil.which('cc'):
-        pytest.skip('needs a C compiler')
-    (folder / 'driver.c').write_text(_SOURCE)
-    subprocess.run(['cc', '-shared', '-fPIC', '-o', folder / 'libcuda.so', folder / 'driver.c'], check=True)
-    return folder / 'libcuda.so'
-
-
-def old_numba():
-    """A folder with a numba from before 0.63, or None if that is what is installed."""
-    if Version(importlib.metadata.version('numba')) < Version('0.63'):
-        return None
-    folder = Path(sys.prefix, 'old-numba')
-    if not folder.is_dir():
-        pytest.skip(f'needs: pip install --target {folder} numba==0.61.2')
-    return folder
 
 
 def use(library, numba_folder):

@@ -25,6 +25,7 @@ from tests.collections.asr.transducer_loss.backends import (
 )
 from tests.collections.asr.transducer_loss.numba_setups import simulator
 from tests.collections.asr.transducer_loss.reference import KINDS, make_problem, path_sum, random_problem
+from tests.core.test_numba_driver_check import build_driver, old_numba
 from tests.multirank import run_ranks
 
 pytestmark = [pytest.mark.integration, needs_linux]
@@ -57,9 +58,7 @@ def routes(problems, results):
 
 @pytest.fixture(scope='module')
 def old_numba_on_driver_580(tmp_path_factory):
-    return partial(
-        stand_in_driver.use, stand_in_driver.build(tmp_path_factory.mktemp('driver')), stand_in_driver.old_numba()
-    )
+    return partial(stand_in_driver.use, build_driver(tmp_path_factory.mktemp('driver')), old_numba())
 
 
 def test_stack_that_segfaults_is_never_entered(old_numba_on_driver_580):

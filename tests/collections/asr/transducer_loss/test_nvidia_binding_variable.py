@@ -8,9 +8,9 @@ import sys
 import pytest
 
 PROGRAM = """
-import os
-from tests.collections.asr.transducer_loss import numba_setups
-numba_setups.hide_numba_cuda()
+import os, sys
+# numba-cuda takes the place of the built-in target through an import hook.
+sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != 'NumbaCudaFinder']
 
 import nemo.collections.asr
 from nemo.collections.asr.losses.rnnt import NUMBA_RNNT_AVAILABLE

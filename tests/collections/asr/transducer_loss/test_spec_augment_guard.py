@@ -9,6 +9,7 @@ import torch
 from tests.collections.asr.transducer_loss import stand_in_driver
 from tests.collections.asr.transducer_loss.backends import CUDA, SIMULATOR, Backend, needs_linux, on_host
 from tests.collections.asr.transducer_loss.numba_setups import simulator
+from tests.core.test_numba_driver_check import build_driver, old_numba
 from tests.multirank import run_ranks
 
 pytestmark = [pytest.mark.integration, needs_linux]
@@ -29,7 +30,7 @@ def augment(backend, frames=12, dtype=torch.float32):
 
 
 def test_stack_that_segfaults_gets_the_kernels_own_masks(tmp_path):
-    crashing = partial(stand_in_driver.use, stand_in_driver.build(tmp_path), stand_in_driver.old_numba())
+    crashing = partial(stand_in_driver.use, build_driver(tmp_path), old_numba())
     ((masked, _),) = run_ranks(1, augment, POSING, preload=crashing)
     expected, ran_kernel = POSING.run(augment)
     assert ran_kernel

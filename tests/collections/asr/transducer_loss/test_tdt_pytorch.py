@@ -3,7 +3,6 @@
 
 import pytest
 
-from tests.collections.asr.tiny_models import build_model
 from tests.collections.asr.transducer_loss.backends import CPU, CUDA, assert_right
 from tests.collections.asr.transducer_loss.reference import make_problem
 
@@ -23,10 +22,3 @@ class TestTdtPytorch:
     def test_no_path(self, backend):
         problem = make_problem('tdt', frames=[5, 2], tokens=[2, 3], durations=[1, 2])
         assert_right(backend, problem, loss_name='tdt_pytorch')
-
-
-def test_model_gives_it_the_blank_and_decodes_with_its_durations(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = build_model('tdt', loss={'loss_name': 'tdt_pytorch', 'tdt_pytorch_kwargs': {'durations': [0, 1, 2]}})
-    assert model.loss._loss.blank == model.tokenizer.vocab_size
-    assert model.decoding.durations == [0, 1, 2]

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-PROGRAM = """
+pytestmark = pytest.mark.integration
+
+MISMATCHED_NUMBA_CUDA = """
 import sys
 
 class Mismatched:
@@ -16,7 +18,16 @@ class Mismatched:
             raise AttributeError('made for another numba')
 
 sys.meta_path.insert(0, Mismatched())
+"""
+CTC_LOSS = """
+import math, torch
+from nemo.collections.asr.losses import CTCLoss
 
+one, log_probs = torch.tensor([1]), torch.full([1, 1, 2], math.log(0.5))
+loss = CTCLoss(1)(log_probs=log_probs, targets=torch.tensor([[0]]), input_lengths=one, target_lengths=one)
+print(f'CTC loss {loss:.3f}')
+"""
+TRANSDUCER_LOSSES = """
 from tests.collections.asr.transducer_loss.backends import Backend, assert_right
 from tests.collections.asr.transducer_loss.reference import KINDS, make_problem
 
@@ -25,11 +36,12 @@ for kind in KINDS:
 """
 
 
-@pytest.mark.integration
-def test_losses_work_and_warn_once():
+def test_asr_works_and_the_transducer_losses_name_the_cause():
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path))
-    result = subprocess.run([sys.executable, '-c', PROGRAM], env=environment, capture_output=True, text=True)
+    program = MISMATCHED_NUMBA_CUDA + CTC_LOSS + TRANSDUCER_LOSSES
+    result = subprocess.run([sys.executable, '-c', program], env=environment, capture_output=True, text=True)
     if result.returncode:
         pytest.fail(f'The program failed: {result.stderr[-500:]}')
     output = result.stdout + result.stderr
+    assert 'CTC loss 0.693' in output
     assert output.count('AttributeError: made for another numba') == output.count('pip install "numba-cuda') == 1

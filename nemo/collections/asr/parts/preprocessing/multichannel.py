@@ -10,6 +10,8 @@ import torch
 
 from nemo.core.classes.common import is_typecheck_enabled
 
+__all__ = ['TooManyChannelsError', 'refuse_multichannel', 'refuse_undeclared', 'refuse_unstackable', 'with_source']
+
 
 class TooManyChannelsError(ValueError):
     """A recording has several channels where one is needed."""

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+__all__ = ['in_process_group', 'must_keep_table', 'table_for']
+
 
 def in_process_group() -> bool:
     """Whether there may be other ranks."""

@@ -5,9 +5,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
+
+if TYPE_CHECKING:
+    from nemo.collections.asr.losses.rnnt import RNNTLoss
+
+__all__ = [
+    'BadUtteranceError',
+    'TransducerBatch',
+    'check_batch',
+    'check_joint_lengths',
+    'longest_lengths',
+    'sub_batch_loss',
+    'trim_logits',
+]
 
 
 class BadUtteranceError(ValueError):
@@ -116,7 +129,7 @@ def check_joint_lengths(
 
 
 @contextmanager
-def sub_batch_loss(loss: Any, first_index: int, blank: int | None = None) -> Iterator[None]:
+def sub_batch_loss(loss: 'RNNTLoss', first_index: int, blank: int | None = None) -> Iterator[None]:
     """Sets an ``RNNTLoss`` up for one sub-batch of the fused joint: unreduced, and with another blank if given.
 
     The settings come back even if the sub-batch is refused, and the error counts from the start of the whole batch.

@@ -5,6 +5,9 @@
 
 from omegaconf import DictConfig, open_dict
 
+__all__ = ['LATTICE', 'NUMBA_LOSSES', 'expand_lattice_name']
+
+
 LATTICE = 'lattice'
 # The loss names that can hand over to the lattice loss, each with the setting that lists the joint's extra outputs.
 NUMBA_LOSSES = {'warprnnt_numba': None, 'tdt': 'durations', 'multiblank_rnnt': 'big_blank_durations'}

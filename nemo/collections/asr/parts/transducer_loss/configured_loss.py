@@ -3,13 +3,18 @@
 
 """The one place where a transducer's loss is made from its config."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nemo.collections.asr.losses.rnnt import RNNTLoss
 from nemo.collections.asr.parts.transducer_loss.config import expand_lattice_name
 
+if TYPE_CHECKING:
+    from nemo.collections.asr.models import EncDecRNNTModel
 
-def configured_loss(model: Any) -> RNNTLoss:
+__all__ = ['configured_loss']
+
+
+def configured_loss(model: 'EncDecRNNTModel') -> RNNTLoss:
     """The loss that the model's config asks for, sized for its present joint."""
     settings, joint = model.cfg.get('loss'), model.joint
     expand_lattice_name(settings, getattr(joint, 'num_extra_outputs', 0))

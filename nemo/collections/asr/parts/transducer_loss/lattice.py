@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import torch
 
+__all__ = ['Lattice']
+
 
 class Lattice:
     """A batch of lattices whose node (t, u) stands for t frames consumed and u labels emitted.

@@ -17,8 +17,10 @@ from torch.autograd.function import once_differentiable
 
 from nemo.collections.asr.parts.transducer_loss.batch import TransducerBatch, check_batch
 from nemo.collections.asr.parts.transducer_loss.lattice import Lattice
-from nemo.collections.asr.parts.transducer_loss.objective import Objective
+from nemo.collections.asr.parts.transducer_loss.objective import LossSettings, Objective
 from nemo.collections.asr.parts.transducer_loss.pieces import Scratch, split_nodes
+
+__all__ = ['LatticeLoss', 'lattice_loss']
 
 
 class LatticeLoss(torch.nn.Module):
@@ -65,7 +67,7 @@ class LatticeLoss(torch.nn.Module):
         return lattice_loss(check_batch(acts, labels, act_lens, label_lens, self.blank, *extra_outputs), self)
 
 
-def lattice_loss(batch: TransducerBatch, loss: Any) -> torch.Tensor:
+def lattice_loss(batch: TransducerBatch, loss: LossSettings) -> torch.Tensor:
     """Computes what ``loss``, a ``LatticeLoss`` or one of the numba loss modules, is set up to compute."""
     objective = Objective.of(loss)
     objective.check_outputs(batch.logits.shape[3])

@@ -6,7 +6,19 @@
 import random
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
+
+__all__ = ['Arc', 'LossSettings', 'Objective']
+
+
+class LossSettings(Protocol):
+    """What ``LatticeLoss`` and the numba loss modules have in common. Durations, sigma and omega are optional."""
+
+    blank: int
+    reduction: str | None
+    fastemit_lambda: float
+    clamp: float
+    training: bool
 
 
 class Arc(NamedTuple):
@@ -35,7 +47,7 @@ class Objective:
     plain_step: bool = False
 
     @classmethod
-    def of(cls, loss: Any) -> 'Objective':
+    def of(cls, loss: LossSettings) -> 'Objective':
         """Reads a loss module's present settings. Callers may change them between steps, as the sampled joint does."""
         lists = {name: getattr(loss, name, None) for name in ('durations', 'big_blank_durations')}
         durations, big_blank_durations = (None if value is None else tuple(value) for value in lists.values())

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+__all__ = ['Scratch', 'split_nodes']
+
+
 # On a CPU a piece should stay in the cache between its passes. Elsewhere, each piece costs kernel launches.
 _CPU_PIECE_ELEMENTS = 2**18
 _ACCELERATOR_PIECE_ELEMENTS = 2**24

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+__all__ = ['BatchSlices']
+
 
 class BatchSlices(Sequence[np.ndarray]):
     """An array object for each batch would take more memory than the indices in it."""

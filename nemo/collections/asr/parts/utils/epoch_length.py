@@ -1,16 +1,21 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Turns a fractional batch limit into a number, for iterable data sets."""
+"""Turns a fractional batch limit into a number, for iterable datasets."""
 
 from collections.abc import Mapping, Sized
 from math import ceil
 from typing import Any
 
+from lightning.pytorch import Trainer
+
+from nemo.core.classes import ModelPT
 from nemo.utils import logging
 
+__all__ = ['limit_epoch', 'user_set_no_limit']
 
-def limit_epoch(model: Any, config: Mapping[str, Any]) -> None:
+
+def limit_epoch(model: ModelPT, config: Mapping[str, Any]) -> None:
     """Sets the Trainer's ``limit_train_batches``, a fraction until now, from the size of the model's training set."""
     trainer, dataset = model._trainer, model._train_dl.dataset
     if not isinstance(dataset, Sized):
@@ -27,7 +32,7 @@ def limit_epoch(model: Any, config: Mapping[str, Any]) -> None:
     trainer._estimated_epoch = trainer.limit_train_batches if fraction == 1 and is_split else None
 
 
-def user_set_no_limit(trainer: Any) -> bool:
+def user_set_no_limit(trainer: Trainer) -> bool:
     """Whether ``limit_train_batches`` is the default, or only an estimate of the whole epoch."""
     limit = trainer.limit_train_batches
     return bool(limit == (1.0 if isinstance(limit, float) else getattr(trainer, '_estimated_epoch', None)))

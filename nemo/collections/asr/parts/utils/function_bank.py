@@ -1,16 +1,19 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Makes the functions of a bank, which are local ones, pickle by their names."""
+"""Makes the confidence measures and aggregations, which are local functions, pickle by their names."""
 
 from collections.abc import Callable
 from typing import Any
+
+__all__ = ['Bank', 'picklable_bank']
+
 
 Bank = dict[str, Callable[..., Any]]
 
 
 def picklable_bank(make_bank: Callable[[], Bank]) -> Bank:
-    """The bank that a module-level function makes."""
+    """The bank that a module-level function makes, with entries that pickle."""
     return {name: _Entry(make_bank, name) for name in make_bank()}
 
 

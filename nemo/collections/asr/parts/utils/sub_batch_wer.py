@@ -5,11 +5,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
+
+from nemo.collections.asr.parts.utils.rnnt_utils import Hypothesis
+
+if TYPE_CHECKING:
+    from nemo.collections.asr.modules.rnnt import RNNTJoint
+
+__all__ = ['SubBatchWER']
 
 
 class SubBatchWER:
@@ -23,12 +30,12 @@ class SubBatchWER:
         keep_hypotheses: Whether to collect the decoded hypotheses in ``hypotheses``, which is None otherwise.
     """
 
-    def __init__(self, joint: torch.nn.Module, keep_hypotheses: bool = False) -> None:
+    def __init__(self, joint: 'RNNTJoint', keep_hypotheses: bool = False) -> None:
         self._joint = joint
         self._training = joint.training
-        self._metric: Any = joint.wer
+        self._metric = joint.wer
         self._counts: list[torch.Tensor] = []
-        self.hypotheses: list[Any] | None = [] if keep_hypotheses else None
+        self.hypotheses: list[Hypothesis] | None = [] if keep_hypotheses else None
 
     def update(self, **sub_batch: torch.Tensor) -> None:
         """Scores one sub-batch on this rank alone, and leaves the metric reset. Takes the metric's own arguments."""

@@ -13,7 +13,10 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from nemo.core.classes.mixins.adapter_mixins import AdapterModuleMixin, update_module_class_with_adapter_class
-from nemo.core.utils.stale_loaders import mark_loaders_stale
+from nemo.core.utils.loader_setup import mark_loaders_stale
+
+__all__ = ['carry_adapters', 'changes_vocabulary', 'replace_tokenizer']
+
 
 _Method = TypeVar('_Method', bound=Callable[..., Any])
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
-from nemo.collections.common.data.bad_samples.machine_faults import (
+from nemo.collections.common.data.bad_samples.checks import (
     MachineFault,
     is_machine_fault,
     note_folder_if_present,
@@ -19,6 +19,9 @@ from nemo.collections.common.data.bad_samples.machine_faults import (
     refuse_missing_program,
 )
 from nemo.utils import logging
+
+__all__ = ['Opener', 'Result', 'Retries', 'RetryingStream']
+
 
 Result = TypeVar('Result')
 Opener = Callable[[str, str], IO[bytes]]

@@ -8,9 +8,11 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from nemo.collections.common.data.bad_samples.digest_set import DigestSet
-from nemo.collections.common.data.bad_samples.findings import Finding
+from nemo.collections.common.data.bad_samples.counts import DigestSet, Finding
 from nemo.utils import logging, logging_mode
+
+__all__ = ['Report']
+
 
 _IDENTITY = ('manifest', 'line', 'audio_filepath', 'split', 'action')
 

@@ -12,10 +12,12 @@ from typing import Any
 from lhotse.dataset import DynamicBucketingSampler, DynamicCutSampler
 
 from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoTarredIterator
-from nemo.collections.common.data.lhotse.pipeline import repeats, sampler_of, stages
-from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
-from nemo.core.utils.host_memory import memory_limit, ranks_on_this_node
+from nemo.collections.common.data.lhotse.sampler_graph import repeats, sampler_of, stages
+from nemo.core.shared_memory.limits import memory_limit, ranks_on_this_node
 from nemo.utils import logging
+
+__all__ = ['Buffer', 'buffer_advice', 'buffers_of', 'warn_of_large_buffers']
+
 
 _MOST_SOURCES_SAMPLED = 8
 _BYTES_A_SECOND = 2 * 16000  # for a shard whose size can't be asked for: 16-bit WAV at 16 kHz
@@ -96,6 +98,6 @@ def _first_shard(source: Any) -> tuple[float, int] | None:
     except (OSError, ValueError):  # the loader names the fault when it gets there
         return None
     path = source.shard_id_to_tar_path[shard]
-    seconds = sum(filter(is_usable_duration, durations))
+    seconds = sum(one for one in durations if isinstance(one, int | float) and 0 < one < inf)
     size = os.path.getsize(path) if os.path.isfile(path) else _BYTES_A_SECOND * seconds
     return (size, len(durations)) if durations else None

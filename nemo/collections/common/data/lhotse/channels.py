@@ -13,6 +13,9 @@ from lhotse.augmentation import AudioTransform
 from lhotse.cut import MixedCut
 from lhotse.utils import fastcopy
 
+__all__ = ['AVERAGE', 'MeanOfChannels', 'select_channels']
+
+
 AVERAGE = 'average'
 
 

@@ -7,7 +7,10 @@ import importlib.util
 import re
 from contextlib import suppress
 
-from nemo.collections.common.data.bad_samples.machine_faults import refuse_missing_program
+from nemo.collections.common.data.bad_samples.checks import refuse_missing_program
+
+__all__ = ['refuse_missing_decoder']
+
 
 # How MP4, Matroska, AAC, AMR, AVI and ASF files start. libsndfile reads none of them.
 _NEEDS_FFMPEG = re.compile(rb'....ftyp|\x1aE\xdf\xa3|\xff[\xf1\xf9]|#!AMR|RIFF....AVI |0&\xb2u', re.DOTALL)

@@ -7,11 +7,13 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nemo.collections.common.data.bad_samples.findings import BadSampleError
-from nemo.collections.common.data.bad_samples.guard import SampleGuard
-from nemo.collections.common.data.bad_samples.machine_faults import note_folder_of
-from nemo.collections.common.data.lhotse.pipeline import stages
+from nemo.collections.common.data.bad_samples.checks import note_folder_of
+from nemo.collections.common.data.bad_samples.counts import BadSampleError
+from nemo.collections.common.data.bad_samples.policy import SampleGuard
+from nemo.collections.common.data.lhotse.sampler_graph import stages
 from nemo.utils import logging, logging_mode
+
+__all__ = ['CheckedPasses']
 
 
 class CheckedPasses:

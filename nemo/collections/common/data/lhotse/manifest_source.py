@@ -9,8 +9,10 @@ from typing import Any
 from lhotse.lazy import LazyJsonlIterator
 from lhotse.serialization import decode_json_line, open_best
 
-from nemo.collections.common.parts.preprocessing.manifest_rows import parsed_rows
-from nemo.collections.common.parts.preprocessing.manifest_text import numbered_rows
+from nemo.collections.common.manifest.rows import parsed_rows
+from nemo.collections.common.manifest.text import numbered_rows
+
+__all__ = ['ManifestSource', 'Row', 'parse_row']
 
 
 class Row(dict[str, Any]):

@@ -12,7 +12,10 @@ from lhotse import AudioSource, Recording
 from lhotse.audio import read_audio
 from lhotse.utils import compute_num_samples
 
-from nemo.collections.common.parts.preprocessing.manifest_rows import is_usable_duration
+from nemo.collections.common.manifest.durations import is_usable_duration
+
+__all__ = ['ROUNDING_SECONDS', 'RowSource', 'cut_to_duration', 'recording_of_file']
+
 
 # A duration that is off by no more than this was rounded, or measured by another decoder.
 ROUNDING_SECONDS = 0.2

@@ -11,11 +11,12 @@ import numpy as np
 from lhotse.serialization import open_best
 
 from nemo.collections.common.data.lhotse.manifest_source import ManifestSource, Row, parse_row
-from nemo.collections.common.parts.preprocessing.manifest_rows import parsed_row
-from nemo.collections.common.parts.preprocessing.manifest_snapshot import ManifestSnapshot
-from nemo.collections.common.parts.preprocessing.manifest_text import ManifestError
-from nemo.collections.common.parts.preprocessing.row_outlines import OutlineReader
-from nemo.core.utils.shared_arrays import shared_arrays, smallest_indices
+from nemo.collections.common.manifest.rows import parsed_row
+from nemo.collections.common.manifest.snapshot import ManifestSnapshot, OutlineReader
+from nemo.collections.common.manifest.text import ManifestError
+from nemo.core.shared_memory.buffers import shared_arrays, smallest_indices
+
+__all__ = ['ShardRows', 'rows_by_shard']
 
 
 class _Outline(msgspec.Struct, gc=False):

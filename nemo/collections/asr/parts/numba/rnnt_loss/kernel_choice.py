@@ -13,9 +13,12 @@ import torch
 from nemo.collections.asr.parts.numba.rnnt_loss.utils.cuda_utils import gpu_rnnt_kernel
 from nemo.collections.asr.parts.transducer_loss.batch import TransducerBatch
 from nemo.collections.asr.parts.transducer_loss.lattice_loss import LatticeLoss
-from nemo.collections.asr.parts.transducer_loss.objective import Objective
+from nemo.collections.asr.parts.transducer_loss.objective import LossSettings, Objective
 from nemo.core.utils.numba_guard import kernels_can_run
 from nemo.utils import logging, logging_mode
+
+__all__ = ['kernels_can_serve']
+
 
 # The alpha and beta kernels run a thread for each label position, all in one block.
 _MOST_THREADS = 1024
@@ -23,7 +26,7 @@ _THREADS_AT_MOST_REGISTERS = 256
 _TRIAL_TOKENS = 130  # more than a block of the softmax reduction, so that its loop runs
 
 
-def kernels_can_serve(batch: TransducerBatch, loss: Any) -> bool:
+def kernels_can_serve(batch: TransducerBatch, loss: LossSettings) -> bool:
     """Whether the kernels of ``loss``, one of the numba loss modules, give this batch's right result.
 
     Where they don't for a CUDA tensor, it warns once for each cause.

@@ -12,6 +12,9 @@ from numba import cuda
 from nemo.core.utils.numba_guard import kernels_can_run
 from nemo.utils import logging, logging_mode
 
+__all__ = ['Masks', 'kernel_can_serve', 'mask_with_torch']
+
+
 _MOST_FRAMES = 65535  # frames are the grid's second dimension
 
 Masks = tuple[torch.Tensor, torch.Tensor]  # starts and widths, each [batch, masks]

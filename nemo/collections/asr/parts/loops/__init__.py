@@ -1,0 +1,4 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+"""The classes that ASR models mix into Lightning's loops and data connector."""
