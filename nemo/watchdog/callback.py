@@ -54,6 +54,7 @@ class Watchdog(Callback):
 
     def __init__(self, log_dir: str, duties: list[Plugin]) -> None:
         self.log_dir, self.plugins = log_dir, duties
+        self.duties = self.plugins  # its name in earlier releases
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Starts the monitor. A run that can't have one goes on, with a warning."""

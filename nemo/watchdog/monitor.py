@@ -61,6 +61,7 @@ class Monitor:
         self.thread, self.log_dir, self.plugins = orders.thread, orders.log_dir, orders.duties
         self.name = f"rank {self.rank} (pid {self.process.pid} on {socket.gethostname()})"
         self.heartbeat = Heartbeat(orders.pulse)
+        self.duties, self.pulse = self.plugins, self.heartbeat  # their names in earlier releases
         self.fate: str | None = None  # set once the rank is out of the run
         self.workers: dict[int, Process] = {}
         self.clock = 0.0  # seconds, less those for which the job was suspended

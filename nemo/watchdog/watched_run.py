@@ -59,6 +59,7 @@ class WatchedRun:
             if (process := look_at(self.pid)) is None:
                 raise OSError("/proc can't be read")
             self.heartbeat = Heartbeat()
+            self.duties, self.pulse = self.plugins, self.heartbeat  # their names in earlier releases
             for_the_run.callback(self.heartbeat.close)
             for plugin in self.plugins:
                 for descriptor in plugin.open_in_rank():

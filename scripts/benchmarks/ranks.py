@@ -60,7 +60,7 @@ def step_and_agreement_seconds(data: Config, on_fork: bool) -> tuple[float, floa
     if not on_fork:
         return step, 0
 
-    from nemo.collections.asr.parts.distributed.agreed_batches import numbers_by_rank
+    from nemo.core.loops.collectives import numbers_by_rank
 
     start = time.perf_counter()
     for _ in range(AGREEMENTS):

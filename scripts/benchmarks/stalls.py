@@ -36,7 +36,7 @@ def hook_seconds(trainer: Any, batch: Any) -> float:
     from lightning.pytorch.trainer.call import _call_callback_hooks as call
 
     from nemo.watchdog.callback import Watchdog
-    from nemo.watchdog.read_notes import note_batch_in_use
+    from nemo.watchdog.current_files.record import note_batch_in_use
 
     def step() -> None:
         call(trainer, "on_train_batch_start", batch, 0)
@@ -54,9 +54,9 @@ def hook_seconds(trainer: Any, batch: Any) -> float:
 
 def note_seconds(loader: Any, batch: Any, paths: list[str], uses_lhotse: bool) -> float:
     """A batch's notes, around functions that read nothing."""
-    from nemo.collections.asr.data.lhotse_audio import in_reading_order
+    from nemo.collections.asr.data.collation import in_reading_order
     from nemo.collections.asr.data.noted_cuts import noting_cuts
-    from nemo.watchdog.read_notes import noting_batch, noting_file
+    from nemo.watchdog.current_files.record import noting_batch, noting_file
 
     def go_through(_: Any, cuts: Any) -> Any:
         list(in_reading_order.get()(list(cuts)))

@@ -27,7 +27,7 @@ def faults(root: Path) -> list[str]:
 
 
 def table_row(patch: Patch) -> str:
-    links = [f"[{url.rsplit('/', 1)[-1]}]({url})" for url in patch.values("Bug")]
+    links = [f"[{url.rsplit('/', 1)[-1]}]({url})" for url in patch.values("Bug") + patch.values("Related")]
     link_cell = "fork-only" if patch.fork_only else ", ".join(links) or "none"
     cells = [f"[{patch.name}](../{patch.path})", patch.value("Symptom"), patch.value("Cause"), link_cell]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

@@ -45,6 +45,7 @@ def description(patch: Patch, stack: Series) -> str:
     paths = [file.path for file in patch.edits] + patch.our_files
     collections = sorted({match[1].upper() for path in paths if (match := re.search(r"collections/(\w+)/", path))})
     required = [f"{other.name} ({other.subject})" for other in stack.select(patch.requires)]
+    links = [f"Fixes {url}" for url in patch.values("Bug")] + [f"See also {url}" for url in patch.values("Related")]
     rivals = [value.replace(" ", ": ", 1) for value in patch.values("Competes")]
     failure = [f"Without this change: {failure}" for failure in patch.values("Failure")]
     tests = [f"Run the tests with `python -m pytest {' '.join(patch.test_modules)}`"] if patch.test_modules else []
@@ -58,7 +59,7 @@ def description(patch: Patch, stack: Series) -> str:
         "Usage": "\n\n".join(patch.blocks("Usage")) or "Nothing changes in how NeMo is called or configured.",
         "Checks run": _bullets(patch.values("Checked") or ["None recorded"]),
         "Tests": _bullets(tests),
-        "Related": _bullets([f"Fixes {url}" for url in patch.values("Bug")] + rivals),
+        "Related": _bullets(links + rivals),
     }
     heading = (
         f"# {patch.subject}\n\n"

@@ -10,7 +10,7 @@ from forklib.errors import ForkError
 SEPARATOR = "---"
 LAYERS = ("upstream", "proposals", "fork")  # a patch may require those of its own layer or an earlier one
 # The author writes these at the end of the commit message.
-_PULL_REQUEST_FIELDS = ("Repro", "Failure", "Bug", "Competes", "Change", "Usage", "Checked")
+_PULL_REQUEST_FIELDS = ("Repro", "Failure", "Bug", "Related", "Competes", "Change", "Usage", "Checked")
 _PLACE_FIELDS = ("Folder", "Requires", "Budget", "Forwarded", "Fork-Only")
 WRITTEN_FIELDS = ("Name", "Symptom", "Cause", *_PLACE_FIELDS, "Fails", *_PULL_REQUEST_FIELDS)
 # `save` reads these off the commit.

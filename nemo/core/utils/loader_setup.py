@@ -30,7 +30,7 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 from nemo.utils import logging
 
 if TYPE_CHECKING:
-    from nemo.core.classes import ModelPT
+    from nemo.core.classes.modelPT import ModelPT
 
 __all__ = [
     'Purpose',
@@ -183,7 +183,7 @@ class Purpose:
         return cls(split, default, preprocessor.get('window_stride') or _USUAL_FRAME_SECONDS)
 
 
-# Not an argument: only the config passes from a set-up method to its dataset, through methods that subclasses override.
+# Not an argument: only the config gets from a set-up method to its dataset, through methods that subclasses override.
 current_purpose: ContextVar[Purpose | None] = ContextVar('current_purpose', default=None)
 
 

@@ -7,11 +7,14 @@ import tarfile
 import numpy as np
 import pytest
 import soundfile
+from lhotse import CutSet
 from omegaconf import OmegaConf
 
 from nemo.collections.asr.data import audio_to_label, audio_to_text, ssl_dataset
 from nemo.collections.asr.models import EncDecCTCModel
 from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
+from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoIterator
+from nemo.collections.common.data.lhotse.sampling import DurationFilter
 
 pytestmark = pytest.mark.unit
 
@@ -80,6 +83,30 @@ def test_lhotse_reads_the_duration_from_the_header(tmp_path, loader, duration):
     except Exception as error:
         found = error
     assert found == [1, 2], f'wrong audio: {found!r}'
+
+
+@pytest.mark.parametrize('form', [lambda audio, name: (audio, name, 'extra'), lambda audio, name: {'audio': audio}])
+def test_subclass_may_pass_its_own_members_on(tmp_path, form):
+    class Own(audio_to_label.TarredAudioToClassificationLabelDataset):
+        def _filter(self, members):
+            return (form(*member) for member in super()._filter(members))
+
+        def _build_sample(self, member):
+            return member
+
+    manifest, shard = write(tmp_path, [2, 3], True)
+    assert len(list(Own(manifest_filepath=manifest, audio_tar_filepaths=shard, max_duration=20, **LABEL))) == 2
+
+
+@pytest.mark.parametrize('duration', [0, -1])
+def test_lhotse_still_filters_an_empty_row_whose_file_is_empty(tmp_path, duration):
+    manifest, _ = write(tmp_path, [2], False)
+    (tmp_path / 'empty.wav').touch()
+    with open(manifest, 'a') as rows:
+        row = {'audio_filepath': str(tmp_path / 'empty.wav'), 'duration': duration, 'sampling_rate': RATE, 'text': 'a'}
+        print(json.dumps(row), file=rows)
+    cuts = CutSet(LazyNeMoIterator(manifest)).filter(DurationFilter(0.1, 20))
+    assert [cut.duration for cut in cuts] == [2]
 
 
 @pytest.mark.parametrize('fields', [{}, {'duration': None}], ids=['listed', 'null'])

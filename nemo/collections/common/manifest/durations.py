@@ -14,7 +14,7 @@ import soundfile
 
 from nemo.collections.common.parts.preprocessing.manifest import file_id_of
 
-__all__ = ['HOUR', 'DurationGuard', 'header_seconds', 'is_usable_duration']
+__all__ = ['HOUR', 'DurationGuard', 'header_seconds', 'is_usable_duration', 'needs_header']
 
 
 HOUR = 3600
@@ -23,6 +23,18 @@ HOUR = 3600
 def is_usable_duration(duration: object) -> bool:
     """Zero, a negative number and NaN pass every comparison that should stop a long file, and then mean "all"."""
     return isinstance(duration, float | Real) and 0 < float(duration) < inf
+
+
+def needs_header(path: str, duration: object, sampling_rate: int | None) -> bool:
+    """Whether a Lhotse row takes its length from its file. One of no length and no audio is left to be filtered."""
+    if is_usable_duration(duration) or (sampling_rate is not None and '://' in path):
+        return False
+    if sampling_rate is not None and isinstance(duration, Real) and duration <= 0:
+        try:
+            soundfile.info(path)
+        except soundfile.SoundFileError:
+            return False
+    return True
 
 
 def header_seconds(source: Any, offset: float | None) -> float:
@@ -64,6 +76,8 @@ class DurationGuard:
         listed = entry.duration if is_usable_duration(entry.duration) else inf
         if listed <= HOUR or not self.has_limits:
             return True
+        if listed < inf:  # taken at its word, as when the row was listed
+            return self._admits_entry(listed, entry)
         try:
             seconds = min(listed, header_seconds(source, entry.offset))
         except Exception:
@@ -73,8 +87,9 @@ class DurationGuard:
     def filter_members(self, collection: Any, members: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
         """A WebDataset stage, for a member's bytes, its name and, if it has several rows, the row's number."""
         for member in members:
-            index = collection.mapping.get(file_id_of(member[1])) if self.has_limits else None
-            entry = None if index is None else collection[index[member[2]] if member[2:] else index]
+            is_usual = type(member) is tuple and isinstance(member[0], bytes)  # a subclass's stage may give others
+            index = collection.mapping.get(file_id_of(member[1])) if is_usual and self.has_limits else None
+            entry = None if index is None else collection[index[member[2]] if isinstance(index, list) else index]
             if entry is None or self.may_decode(entry, io.BytesIO(member[0])):
                 yield member
 

@@ -9,15 +9,12 @@ reads. These containers make an entry when it is asked for, and turn into a list
 
 import operator
 import os
-import pickle
 import sys
 from abc import abstractmethod
-from array import array
 from collections import UserList
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, MutableSequence
 from functools import cached_property, total_ordering
 from typing import Any, Protocol
-from weakref import WeakValueDictionary
 from zlib import crc32
 
 import numpy as np
@@ -35,35 +32,18 @@ __all__ = [
     'StoredEntries',
     'durations_of',
     'file_hashes',
-    'pack',
     'sorted_keys',
     'wants_lists',
 ]
 
 
 LISTS_VARIABLE = 'NEMO_MANIFEST_LISTS'
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _POSITION_BITS = 32
 
 
 def wants_lists() -> bool:
     """Whether the user asks for collections of Python objects."""
     return os.environ.get(LISTS_VARIABLE, '0').lower() not in ('', '0', 'false')
-
-
-def pack(collection: Any) -> None:
-    """Packs a new collection's ``data`` and ``mapping``, where they can be read back unchanged."""
-    if wants_lists():
-        return
-    entries, entry_type = collection.data, collection.OUTPUT_TYPE
-    # An entry with a __dict__ may have more state than its fields.
-    if set(map(type, entries)) == {entry_type} and hasattr(entry_type, '_fields') and not entry_type.__dictoffset__:
-        records = _Records(entries, entry_type)
-        collection.data = entries if records.share_containers else _PackedEntries(records)
-    mapping = vars(collection).get('mapping')
-    if type(mapping) is dict and set(map(type, mapping)) == {str}:
-        records, hashes = _Records(mapping.items(), tuple), np.fromiter(map(_hash, mapping), np.uint32)
-        collection.mapping = mapping if records.share_containers else _PackedMapping(records, hashes)
 
 
 @total_ordering
@@ -181,6 +161,15 @@ class LazyDict(MutableMapping[str, Any]):
 
     __copy__ = copy
 
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __or__(self, other: Any) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> dict[str, Any]:
+        return {**other, **self}
+
     def __repr__(self) -> str:
         return repr(dict(self))
 
@@ -197,120 +186,6 @@ class LazyDict(MutableMapping[str, Any]):
         if self._dict is None:
             self._dict = self._take_all()
         return self._dict
-
-
-def _watched_type(base: type, mutators: str) -> type:
-    """A subclass whose instances put themselves in their ``_edits`` when they change. Copies are of the base."""
-
-    def noting(name: str) -> Callable[..., Any]:
-        def mutate(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            getattr(self, '_edits', {})[id(self)] = self  # one made by type(x)(...) belongs to no entry
-            return getattr(base, name)(self, *args, **kwargs)
-
-        return mutate
-
-    members = {name: noting(name) for name in f'__setitem__ __delitem__ clear pop {mutators}'.split()}
-    members['__reduce_ex__'] = lambda self, _: (base, (base(self),))
-    return type(f'Watched{base.__name__.title()}', (base,), {'__slots__': ('_edits', '__weakref__'), **members})
-
-
-_WATCHED: dict[type, Any] = {
-    list: _watched_type(list, '__iadd__ __imul__ append extend insert remove reverse sort'),
-    dict: _watched_type(dict, '__ior__ popitem setdefault update'),
-}
-
-
-class _Records:
-    """Tuples, pickled into one buffer. A tuple with anything but built-in values in it is kept as it is.
-
-    ``collection[0].text_tokens.append(1)`` has to last. So a list or dict is handed out again for as long as it is
-    alive, and an edit keeps it alive.
-    """
-
-    def __init__(self, records: Iterable[tuple[Any, ...]], record_type: type[tuple[Any, ...]]) -> None:
-        self._type = record_type
-        self._buffer, self._ends, containers = bytearray(), array('Q', [0]), array('Q')
-        self._unpacked: dict[int, tuple[Any, ...]] = {}
-        self._alive: MutableMapping[tuple[Any, ...], Any] = WeakValueDictionary()
-        self._edits: dict[int, Any] = {}
-        for position, record in enumerate(records):
-            if False not in [_is_plain(value, containers) for value in record]:
-                self._buffer += pickle.dumps(tuple(record), protocol=3)
-            else:
-                self._unpacked[position] = record
-            self._ends.append(len(self._buffer))
-        # Packing would part entries that have a list or dict in common.
-        self.share_containers = not np.diff(np.sort(containers)).all()
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def get(self, position: int) -> Any:
-        if position in self._unpacked:
-            return self._unpacked[position]
-        values = pickle.loads(self._buffer[self._ends[position] : self._ends[position + 1]])
-        return tuple.__new__(self._type, [self._watched(value, (position, at)) for at, value in enumerate(values)])
-
-    def _watched(self, value: Any, place: tuple[Any, ...]) -> Any:
-        if type(value) not in _WATCHED:
-            return value
-        if not _SCALARS.issuperset(map(type, value.values() if type(value) is dict else value)):
-            for key in value if type(value) is dict else range(len(value)):
-                value[key] = self._watched(value[key], (*place, key))
-        watched = _WATCHED[type(value)](value)
-        watched._edits = self._edits
-        return self._alive.setdefault(place, watched)
-
-    def __getstate__(self) -> dict[str, Any]:
-        edited = {place[0] for place, value in self._alive.items() if id(value) in self._edits}
-        unpacked = {position: self.get(position) for position in edited}
-        return vars(self) | {'_unpacked': self._unpacked | unpacked, '_alive': None, '_edits': {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _alive=WeakValueDictionary())
-
-
-def _is_plain(value: Any, containers: 'array[int]') -> bool:
-    """Whether a pickled copy can stand in for the value. Notes the id of each list and dict."""
-    if type(value) in _SCALARS:
-        return bool(value == value)  # a NaN is found in a sequence only by its identity
-    if type(value) not in _WATCHED:
-        return type(value) is tuple and _SCALARS.issuperset(map(type, value))
-    containers.append(id(value))
-    if type(value) is dict:
-        return _SCALARS.issuperset(map(type, value)) and all(_is_plain(part, containers) for part in value.values())
-    return _SCALARS.issuperset(map(type, value)) or all(_is_plain(part, containers) for part in value)
-
-
-class _PackedEntries(LazyList):
-    def __init__(self, records: _Records) -> None:
-        super().__init__(len(records))
-        self._records = records
-
-    def _entry(self, position: int) -> Any:
-        return self._records.get(position)
-
-    def _take_all(self) -> list[Any]:
-        entries, self._records = list(self), _Records([], tuple)
-        return entries
-
-
-class _PackedMapping(LazyDict):
-    def __init__(self, items: _Records, hashes: np.ndarray) -> None:
-        super().__init__(sorted_keys(hashes))
-        self._items = items
-
-    def __getitem__(self, file_id: str) -> Any:
-        return (dict(map(self._items.get, self._candidates(file_id))) if self._dict is None else self._dict)[file_id]
-
-    def __iter__(self) -> Iterator[str]:
-        return (self._items.get(at)[0] for at in range(len(self))) if self._dict is None else iter(self._dict)
-
-    def __len__(self) -> int:
-        return len(self._items if self._dict is None else self._dict)
-
-    def _take_all(self) -> dict[str, Any]:
-        return dict(map(self._items.get, range(len(self._items))))
 
 
 _FEWEST_BETWEEN_SWEEPS = 32

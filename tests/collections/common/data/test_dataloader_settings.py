@@ -92,3 +92,11 @@ def test_settings_do_no_harm_without_workers(tmp_path, data, use_lhotse):
 def test_bad_value_is_named(tmp_path, data, key):
     with pytest.raises(ValueError, match=f"{key}='often'. Set it to"):
         loader_of('EncDecCTCModel', tmp_path, data | {key: 'often'})
+
+
+def test_concatenated_manifests_keep_their_data(tmp_path, data):
+    data |= {'manifest_filepath': [data['manifest_filepath']] * 2, 'multiprocessing_context': None}
+    loader = loader_of(
+        'EncDecCTCModel', tmp_path, data | {'is_concat': True, 'concat_sampling_technique': 'round-robin'}
+    )
+    assert loader.persistent_workers and [len(list(loader)) for _ in range(2)] == [2, 2]

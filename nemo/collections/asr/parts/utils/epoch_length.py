@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from nemo.core.classes import ModelPT
+from nemo.core.classes.modelPT import ModelPT
 from nemo.utils import logging
 
 __all__ = ['limit_epoch', 'user_set_no_limit']

@@ -164,14 +164,14 @@ class SampleGuard:
             )
 
 
-# The constructors of datasets, which may be the user's subclasses, stand between a builder and its checks.
+# NeMo's builders and dataset constructors, which users wrap and subclass, stand between a config and its checks.
 _being_built: ContextVar[SampleGuard | None] = ContextVar('_being_built', default=None)
 
 
-def guard_of_new_data(config: Mapping[str, Any] | None = None) -> SampleGuard:
-    """The guard of the loader that is being built, or else a new one with the config's settings."""
-    guard = _being_built.get() or SampleGuard(config, current_purpose.get())
-    if guard.purpose and (_being_built.get() or config is not None):
+def guard_of_new_data() -> SampleGuard:
+    """That of the loader that is being built, or else one with the default settings."""
+    guard = _being_built.get() or SampleGuard(purpose=current_purpose.get())
+    if guard.purpose and _being_built.get():
         guard.purpose.is_guarded = True
     return guard
 

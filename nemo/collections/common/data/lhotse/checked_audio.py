@@ -37,13 +37,13 @@ class _StartOver(Exception):
     """Carries the positions of the cuts to leave out."""
 
 
-def with_guarded_audio(dataset: Any, guard: SampleGuard | None = None) -> Any:
+def with_guarded_audio(dataset: Any) -> Any:
     """Guards a data set's fault-tolerant ``load_audio``. One that already serves another loader is copied."""
     load = getattr(dataset, 'load_audio', None)
     while hasattr(load, '_load'):
         dataset, load = copy.copy(dataset), load._load  # type: ignore[union-attr]
     if isinstance(load, AudioSamples) and load.fault_tolerant:
-        guard = guard or guard_of_new_data()
+        guard = guard_of_new_data()
         guard.reads_text |= hasattr(dataset, 'tokenizer')
         dataset.load_audio = GuardedAudio(load, guard)
     return dataset

@@ -91,9 +91,9 @@ class RowScreen:
 class LengthScreen:
     """A filter that takes out bad lengths, and leaves those outside the config's limits to the duration filter."""
 
-    def __init__(self, cuts: CutSet, config: Any, reads_text: bool, guard: SampleGuard | None = None) -> None:
+    def __init__(self, cuts: CutSet, config: Any, reads_text: bool) -> None:
         """Also hands the guard to the readers behind ``cuts``."""
-        self.sample_guard = guard = guard or guard_of_new_data(config)
+        self.sample_guard = guard = guard_of_new_data()
         self._least, self._most = config.min_duration or 0, inf if config.max_duration is None else config.max_duration
         self.sample_guard.refuse_other_settings(config)
         self.sample_guard.reads_text |= reads_text
@@ -171,19 +171,24 @@ def cut_of_row(reader: Any, row: Row, audio_path: str, offset: Any, duration: An
         return reader._create_cut(audio_path=audio_path, offset=offset, duration=duration, sampling_rate=sampling_rate)
 
     listed, place = duration, place_of(audio_path, row.manifest) if guard.is_active else audio_path
+    # A row with a sample rate and no length makes a cut without its file, which Lhotse then drops.
+    is_empty = sampling_rate is not None and isinstance(duration, int | float) and duration <= 0
     if not is_usable_duration(duration) and (sampling_rate is None or '://' not in audio_path):
         listed = sampling_rate = None  # the header is read
 
     def create() -> Any:
-        path = found_at(place, audio_path)
-        return reader._create_cut(audio_path=path, offset=offset, duration=listed, sampling_rate=sampling_rate)
+        path, seconds = found_at(place, audio_path), listed
+        if listed is None and sampling_rate is None and offset is not None:  # for a subclass's _create_cut too
+            seconds = Recording.from_file(path).duration - offset
+        return reader._create_cut(audio_path=path, offset=offset, duration=seconds, sampling_rate=sampling_rate)
 
     try:
         cut = guard.retries.read(create, place) if sampling_rate is None else create()
     except Exception as error:
         if guard.is_active:
             refuse_missing_decoder('file', audio_path)
-        guard.rejects(sample, checks.read_fault(error, audio_path, offset), LISTED, error=error)
+        usually = Usually.SKIPPED if is_empty else Usually.FAILS
+        guard.rejects(sample, checks.read_fault(error, audio_path, offset), LISTED, usually, error)
         return None
     if offset and cut.duration <= 0:
         guard.rejects(sample, checks.past_the_end(offset, cut.recording.duration), LISTED, Usually.SKIPPED)

@@ -68,6 +68,7 @@ class ShardedSampler(Sampler[Any]):
         return self._own(iter(fresh))
 
     def _own(self, batches: Iterator[Any]) -> Iterator[Any]:
+        batches = (batch for batch in batches)  # a Lhotse sampler starts again at each iter()
         first = list(islice(batches, 1))
         are_cuts = self._sizes is not None and any(isinstance(batch, CutSet) for batch in first)
         own = rank_batches(chain(first, batches), self._rank, self._world_size, self._sizes)

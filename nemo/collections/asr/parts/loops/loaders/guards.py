@@ -131,7 +131,9 @@ class _CollateUsable:
 
 def _users_classes(dataset: object) -> list[type]:
     """The classes of the user's outermost wrappers. torch's own wrappers pass None on."""
-    datasets = nested_datasets(dataset, lambda one: _held_datasets(one) if type(one) in _PASS_NONE_ON else ())
+    datasets = nested_datasets(
+        dataset, lambda one: _held_datasets(one) if type(one) in _PASS_NONE_ON else (), once=True
+    )
     classes = (type(one) for one in datasets if type(one) not in _PASS_NONE_ON)
     return [one for one in classes if is_users_code(one) and not hasattr(one, 'manifest_screen')]
 
