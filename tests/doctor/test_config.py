@@ -115,7 +115,7 @@ def test_listed_keys_are_those_in_the_source():
     builders.append(package / 'collections/asr/parts/utils/asr_batching.py')
     read = {key for file in builders for key in re.findall(r'''\bconfig(?:\.get\(|\[)['"](\w+)''', file.read_text())}
     assert len(read) > 40 and read <= listed
-    folders = 'collections/asr', 'collections/common/data', 'core/classes'
+    folders = 'collections/asr', 'collections/common/data', 'core/classes', 'core/loops'
     files = [package / 'utils/model_utils.py', *(file for name in folders for file in (package / name).rglob('*.py'))]
     assert listed <= set(re.findall(r'''['".](\w+)''', ''.join(file.read_text() for file in files)))
 

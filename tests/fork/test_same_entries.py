@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.collections.asr.memory.drawn_collections import drawn_collections
+from tests.collections.common.manifest.drawn_collections import drawn_collections
 from tests.fork.stock import on_stock
 from tests.multirank import run_ranks
 
