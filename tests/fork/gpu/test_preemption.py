@@ -1,4 +1,4 @@
-"""exp_manager handles SIGTERM only where there is a GPU."""
+"""SIGTERM to one rank of an ASR job with the usual GPU settings and uneven shards."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ def job(folder, train, validation, settings, preempt_at=None):
     """The exit status if there was one, the last step, the steps that were validated, and the batches."""
 
     def preempt(trainer):
-        if trainer.fit_loop.total_batch_idx == preempt_at:
+        if trainer.fit_loop.total_batch_idx == preempt_at and trainer.global_rank == 1:
             os.kill(os.getpid(), signal.SIGTERM)
 
     run, status, last_step = Run(), None, None
