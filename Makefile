@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard scripts/forklib/*.py)
 BUILD_INPUTS += $(shell find patches)
-BENCHMARKS := $(addprefix benchmark-,loss ranks guards memory workers sources doctor stalls)
+BENCHMARKS := $(addprefix benchmark-,loss ranks guards memory workers sources doctor stalls resume)
 
 .PHONY: install demo benchmark $(BENCHMARKS)
 .PHONY: test test-all test-gpu lint format typecheck reproduce verify lock

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-MODULES = {name: name for name in ("loss", "ranks", "guards", "workers", "sources", "doctor", "stalls")}
+MODULES = {name: name for name in ("loss", "ranks", "guards", "workers", "sources", "doctor", "stalls", "resume")}
 MODULES["memory"] = "memory.measure"
 
 

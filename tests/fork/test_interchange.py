@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 import torch
 
+from tests.collections.asr.loops.train.interruptions import leg
+from tests.collections.asr.ranks.layouts import Corpus
 from tests.collections.asr.tiny_models import build_model, build_trainer
 from tests.core.checkpoints.jobs import files, hooks, run_job, step_in_nemo
 from tests.fork.stock import on_stock
@@ -93,3 +95,15 @@ def test_stopped_run_resumes_on_the_other_side(tmp_path, writer, stop):
     best, last, archive = (name for name in names if "EMA" not in name)
     assert (best, archive) == ("default--score=1.0000-epoch=0.ckpt", "default.nemo")
     assert last.endswith("-last.ckpt")
+
+
+@pytest.mark.parametrize("writer", ["fork", "stock"])
+def test_asr_run_resumes_in_mid_epoch_on_the_other_side(tmp_path, writer):
+    writing, reading = ({}, on_stock()) if writer == "fork" else (on_stock(), {})
+    data = Corpus(tmp_path, 8).plain(8, 2, shuffle=True)
+    [first] = run_ranks(1, leg, tmp_path, data, saves=[("batch", 2)], stop=True, **writing)
+    [second] = run_ranks(
+        1, leg, tmp_path, data, first.saves[0][0], trainer={"max_epochs": -1, "max_steps": 4}, **reading
+    )
+    assert (len(second.batches), second.steps) == (2, 4)
+    assert any("no record" in warning for warning in second.warnings) == (writer == "stock")

@@ -17,6 +17,7 @@ from lightning.pytorch import Trainer
 
 from nemo.core.checkpoints.atomic_save import writes_plain_files
 from nemo.core.checkpoints.rank_zero import from_rank_zero
+from nemo.core.checkpoints.requeue import is_requeue_checkpoint
 from nemo.core.checkpoints.safe_load import read_data_or_empty
 from nemo.core.checkpoints.scores import is_last, own_score, saved_scores
 from nemo.utils import logging
@@ -90,20 +91,23 @@ def update_top_k(callback: 'NeMoModelCheckpoint', trainer: Trainer) -> None:
 def _update(callback: 'NeMoModelCheckpoint', trainer: Trainer, resumed: Path) -> list[str]:
     folder, step = Path(callback.dirpath), trainer.global_step
     resumed = resumed.parent.resolve() / resumed.name
-    if not is_last(resumed) or folder not in resumed.parents:
+    if is_requeue_checkpoint(resumed) and resumed.parent == Path(trainer.default_root_dir).resolve():
+        callback.last_model_path = _outdated_last(callback)
+    elif is_last(resumed) and folder in resumed.parents:
+        callback.last_model_path = str(resumed)  # the folder may have moved, or been named through a link
+        if callback._every_n_train_steps and step % callback._every_n_train_steps == 0:
+            callback._last_global_step_saved = step
+    else:
         return []
-    callback.last_model_path = str(resumed)  # the folder may have moved, or been named through a link
-    if callback._every_n_train_steps and step % callback._every_n_train_steps == 0:
-        callback._last_global_step_saved = step
 
     listed, scores = saved_scores(callback, read_data_or_empty(resumed)), dict(callback.best_k_models)
-    room = max(callback.save_top_k, len(scores))
+    room, last_name = max(callback.save_top_k, len(scores)), os.path.basename(callback.last_model_path)
     for path in sorted(map(str, folder.rglob(f'*{callback.FILE_EXTENSION}'))):
         if is_last(path) or callback._is_ema_filepath(path) or callback.is_checkpoint_unfinished(path):
             continue
         checkpoint = read_data_or_empty(path)
         score = own_score(callback, path, checkpoint)
-        if score is not None and _is_of_this_run(callback, Path(path), checkpoint, resumed.name, listed):
+        if score is not None and _is_of_this_run(callback, Path(path), checkpoint, last_name, listed):
             scores[path] = score
             if checkpoint['global_step'] == step:
                 callback._last_global_step_saved = step  # or validating again would save a twin
@@ -114,6 +118,14 @@ def _update(callback: 'NeMoModelCheckpoint', trainer: Trainer, resumed: Path) ->
         callback.best_k_models = {path: score for path, score in scores.items() if path not in surplus}
         callback._remove_invalid_entries_from_topk()  # which also finds the best and the worst
     return surplus
+
+
+def _outdated_last(callback: 'NeMoModelCheckpoint') -> str:
+    """The ``-last`` file that the next one replaces. A requeue checkpoint may name one that was never finished."""
+    paths = [str(path) for path in Path(callback.dirpath).rglob(f'*{callback.FILE_EXTENSION}') if is_last(path)]
+    if len(paths) == 1:
+        return paths[0]
+    return str(callback.last_model_path) if callback.last_model_path in paths else ''
 
 
 def _is_of_this_run(

@@ -80,7 +80,7 @@ def _loops(trainer: Trainer, run: TrainerFn | None) -> list[object]:
     """The loops that one kind of run uses, or with None, those of all kinds."""
     epoch_loop = trainer.fit_loop.epoch_loop
     loops: dict[TrainerFn, list[object]] = {
-        TrainerFn.FITTING: [epoch_loop, epoch_loop.val_loop],
+        TrainerFn.FITTING: [trainer.fit_loop, epoch_loop, epoch_loop.val_loop],
         TrainerFn.VALIDATING: [trainer.validate_loop],
         TrainerFn.TESTING: [trainer.test_loop],
     }

@@ -27,6 +27,8 @@ class _Stream:
 
 
 def install():
+    # Nothing draws from these, but a test can see whose state is saved and restored.
+    generators = tuple(torch.Generator() for _ in range(8))
     functions = {
         'is_available': lambda: True,
         'device_count': lambda: int(os.environ.get('LOCAL_WORLD_SIZE', 1)),
@@ -37,7 +39,10 @@ def install():
         'get_device_capability': lambda device=None: (9, 0),
         'is_bf16_supported': lambda including_emulation=True: True,
         'is_current_stream_capturing': lambda: False,
-        'get_rng_state_all': list,
+        'get_rng_state_all': lambda: [generator.get_state() for generator in generators],
+        'set_rng_state': lambda state, device: generators[device].set_state(state),
+        'set_rng_state_all': lambda states: list(map(torch.Generator.set_state, generators, states)),
+        'default_generators': generators,
         'synchronize': lambda device=None: count_sync(),
         'Stream': _Stream,
         'current_stream': _Stream,

@@ -53,6 +53,7 @@ class ReadPastTakenBatches(_TrainingEpochLoop):
         return (
             isinstance(data_fetcher, _PrefetchDataFetcher)
             and not self.batch_progress.is_last_batch
+            and not getattr(self, 'is_at_position', False)
             and not all(map(repeats_for_ever, loaders))
             and not all(map(has_exact_length, loaders))
             and not any(isinstance(loader, _Stateful) for loader in loaders)

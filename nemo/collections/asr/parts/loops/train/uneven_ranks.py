@@ -181,8 +181,9 @@ class AgreedEpochs(_TrainingEpochLoop):
             return
         if self._agree_on_plan(data_fetcher) and all(map(has_exact_length, loaders)):
             return
-        # A resumed epoch reads its data from the start again, and only the plan tells how much of it is left.
-        if all(map(tarred_sets, loaders)) and not self.batch_progress.current.ready:
+        # If a resumed epoch reads its data from the start again, only the plan tells how much of it is left.
+        ends_with_data = not self.batch_progress.current.ready or getattr(self, 'is_at_exact_position', False)
+        if all(map(tarred_sets, loaders)) and ends_with_data:
             self._read_past_length(data_fetcher)
         saved_at_its_end = self.restarting and self.batch_progress.is_last_batch
         self._batches = AgreedBatches(iter(()) if saved_at_its_end else data_fetcher, self.trainer)
