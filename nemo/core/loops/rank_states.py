@@ -8,11 +8,12 @@ leaves its state in the process group's key-value store, where rank 0 waits for 
 """
 
 import base64
+import itertools
 import json
 import lzma
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch import Trainer
@@ -20,11 +21,15 @@ from lightning.pytorch.loops.progress import _BaseProgress
 
 from nemo.utils import logging
 
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
+
 __all__ = ['RankState', 'RankStates', 'SavedStates']
 
 
 RankState = dict[str, Any]
 _VERSION = 1
+_fits = itertools.count()  # on several ranks, which all take part in each
 
 
 class SavedStates:
@@ -49,14 +54,13 @@ class RankStates(_BaseProgress):
     """As an attribute of a loop, this is saved with the loop's progress. Stock NeMo passes over it on loading.
 
     Args:
-        run: A name for this fit, which is the same on all ranks.
         describe: Gives a name for the present point of the run, and this rank's state there.
     """
 
     seconds_to_wait, seconds_to_wait_after_an_error = 30.0, 2.0
 
-    def __init__(self, trainer: Trainer, run: str, describe: Callable[[], tuple[str, RankState]]) -> None:
-        self._trainer, self._run = trainer, run
+    def __init__(self, trainer: Trainer, describe: Callable[[], tuple[str, RankState]]) -> None:
+        self._trainer, self._fit = trainer, next(_fits) if trainer.world_size > 1 else 0
         self._describe: Callable[[], tuple[str, RankState]] | tuple[str, RankState] = describe
         self._own_key = ''
         self.unused: SavedStates | None = None  # a loaded entry, until the run has gone on from it
@@ -76,7 +80,7 @@ class RankStates(_BaseProgress):
         ranks[self._trainer.global_rank] = own = base64.b64encode(packed).decode()
         if len(ranks) > 1 and torch.distributed.is_initialized():
             store = torch.distributed.distributed_c10d._get_default_store()
-            keys = [f'nemo/rank_states/{self._run}/{point}/{rank}' for rank in range(len(ranks))]
+            keys = [f'nemo/rank_states/{self._fit}/{point}/{rank}' for rank in range(len(ranks))]
             if self._trainer.is_global_zero:
                 ranks[1:] = self._await(store, keys[1:])
             else:
@@ -87,13 +91,13 @@ class RankStates(_BaseProgress):
         """Has later saves hold the loaded entry, as they hold the loaded weights."""
         self.unused = SavedStates(state_dict)
 
-    def _leave(self, store: torch.distributed.Store, key: str, state: str) -> None:
+    def _leave(self, store: 'Store', key: str, state: str) -> None:
         store.set(key, state)
         if self._own_key not in ('', key):
             store.delete_key(self._own_key)
         self._own_key = key
 
-    def _await(self, store: torch.distributed.Store, keys: list[str]) -> list[str | None]:
+    def _await(self, store: 'Store', keys: list[str]) -> list[str | None]:
         seconds = self.seconds_to_wait_after_an_error if self._trainer.interrupted else self.seconds_to_wait
         deadline = time.monotonic() + seconds
         while not store.check(keys) and time.monotonic() < deadline:

@@ -24,7 +24,7 @@ from nemo.utils.callbacks import NeMoModelCheckpoint, PreemptionCallback
 __all__ = ['SignalCallback']
 
 
-class SignalCallback(PreemptionCallback):
+class SignalCallback(PreemptionCallback):  # type: ignore[misc]
     """Saves the ``-last`` checkpoint and ends all ranks when any of them gets SIGTERM, on any device.
 
     SLURM's requeue signal is served at the same points, by Lightning's own handler.
@@ -34,6 +34,9 @@ class SignalCallback(PreemptionCallback):
     """
 
     rendezvous_seconds = 3.0  # the wait for the other ranks, beyond the time of two batches
+    _signals: list[DeferredSignal]  # SIGTERM's is the first
+    _rendezvous: Rendezvous | None
+    _shield: WorkerShield | None
 
     def __init__(self, checkpoint_callback: NeMoModelCheckpoint, sig: int | None = None) -> None:
         super().__init__(checkpoint_callback, sig)
@@ -160,9 +163,9 @@ class SignalCallback(PreemptionCallback):
 
     def _reset(self) -> None:
         self.preemption_enabled = self._is_validating = False
-        self._signals: list[DeferredSignal] = []  # SIGTERM's is the first
-        self._rendezvous: Rendezvous | None = None
-        self._shield: WorkerShield | None = None
+        self._signals = []
+        self._rendezvous = None
+        self._shield = None
         self._first_batch, self._updating_at, self._requeues = 0, -1, 0
 
     def _has_signal(self) -> bool:
@@ -264,4 +267,4 @@ class SignalCallback(PreemptionCallback):
 
 
 def _processed_batches(trainer: Trainer) -> int:
-    return trainer.fit_loop.epoch_loop.batch_progress.total.processed
+    return int(trainer.fit_loop.epoch_loop.batch_progress.total.state_dict()['processed'])

@@ -9,7 +9,7 @@ import threading
 import time
 from types import FrameType
 
-from lightning.fabric.plugins.environments import SLURMEnvironment
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import Trainer
 
 from nemo.core.signals.deferred import DeferredSignal

@@ -3,6 +3,7 @@
 
 import pytest
 
+from tests.collections.asr.loops.train.interruptions import without_entry
 from tests.collections.asr.ranks.models import build
 from tests.collections.asr.ranks.runs import Run, run_trainer, watcher
 from tests.core.checkpoints.jobs import run_job
@@ -34,7 +35,10 @@ def straight_and_resumed(train, validation, steps, seconds_to_read=None, **setti
         from nemo.collections.asr.parts.loops.train.resume import ReadPastTakenBatches
 
         ReadPastTakenBatches.most_seconds_to_read = seconds_to_read
-    return fit('straight'), *(fit(f'from{step}', f'straight/checkpoints/step={step}.ckpt') for step in steps)
+    straight, paths = fit('straight'), [f'straight/checkpoints/step={step}.ckpt' for step in steps]
+    if seconds_to_read is not None:  # only a job that finds no position reads past its batches
+        paths = list(map(without_entry, paths))
+    return straight, *(fit(f'from{step}', path) for step, path in zip(steps, paths, strict=True))
 
 
 LAYOUTS = {

@@ -67,7 +67,7 @@ class LhotseReader(SampledReader):
 
     def __init__(self, loader: DataLoader[Any], run: Run) -> None:
         super().__init__(loader, run)
-        self._is_endless, self._is_split = repeats(self.sampler), is_split(self.sampler)
+        self._is_endless, self.shares_order = repeats(self.sampler), is_split(self.sampler)
         self.goes_on = is_shuffled(self.sampler) and run.limits_epochs
         self._state, self._bookmarks = SamplerState(self.sampler), Bookmarks(self.sampler)
         self._cuts = getattr(self.sampler, 'cuts', None)
@@ -160,12 +160,12 @@ class LhotseReader(SampledReader):
 
         def seed(index: int, given: Seed, present: Seed) -> Seed:
             if given == 'trng' and not self._is_endless:
-                return mixed_seed(run.true_random_seed, self._is_split or run.rank, position['pass'], index, step)
+                return mixed_seed(run.true_random_seed, self.shares_order or run.rank, position['pass'], index, step)
             if given == 'trng':
                 return present  # each repeat of a source draws its own
             if step is not None:
                 return mixed_seed(given if isinstance(given, int) else self._shared_seed(), step)
-            if given == 'randomized' and not (self._is_endless or self._is_split or is_in_mid_epoch):
+            if given == 'randomized' and not (self._is_endless or self.shares_order or is_in_mid_epoch):
                 return int(resolve_seed(given))
             return given if isinstance(given, int) else present
 
@@ -177,7 +177,7 @@ class LhotseReader(SampledReader):
             order['carried'] = self._state.carried(with_generators=True)
 
     def _shared_seed(self) -> int:
-        return self.run.first_ranks_seed if self._is_split else self.run.seed
+        return self.run.first_ranks_seed if self.shares_order else self.run.seed
 
     def _after_legs(self, position: Position) -> CutSampler:
         """The sampler, reading only the cuts that the jobs with other layouts left."""

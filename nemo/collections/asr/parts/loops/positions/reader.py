@@ -42,9 +42,9 @@ class Run:
     world_size: int
     streams: RandomStreams
     seed: int  # follows the user's, if there is one
-    first_ranks_seed: int
-    true_random_seed: int  # the same on all ranks
-    limits_epochs: bool
+    first_ranks_seed: int  # this and the next are rank 0's, if the ranks share an order
+    true_random_seed: int
+    limits_epochs: bool = False
     resumed_at: int | None = None  # the step, in a job that was resumed
 
 
@@ -55,6 +55,8 @@ class Reader(ABC):
     goes_on = False
     # Whether such an epoch, if the pass ends in it, goes on with the next pass.
     fills_epochs = True
+    # Whether the ranks each sample all batches, and so need the same seeds.
+    shares_order = False
 
     def __init__(self, loader: DataLoader[Any], run: Run) -> None:
         self.loader, self.run = loader, run

@@ -88,7 +88,7 @@ class _ShardPasses(WorkerPasses):
             set_state(dataset.rnd_gen, self.bucket_order)
             for _ in range(self.place['pass'] if self.keeps_generator else 0):
                 dataset.rnd_gen.permutation(len(dataset.datasets))
-        return iter(dataset)
+        yield from dataset
 
     def _counted(self, dataset: Any) -> Any:
         name, self._sets = f'set {self._sets}', self._sets + 1

@@ -48,6 +48,7 @@ class Tracker:
     def __init__(self, reader: Reader, first_pass: int) -> None:
         self.reader = reader
         self.taken = reader.new_pass(first_pass)  # after the last batch that was trained on
+        self._before_last: Position | None = None
         self.is_paused = False  # Lightning starts a loader before a resumed job is ready for that
         self._start: Position | None = self.taken
         self._is_exhausted = False
@@ -63,6 +64,7 @@ class Tracker:
         if self.is_paused:
             return iter(())
         self.taken, self._start, self._is_exhausted = self.next_epoch(), None, False
+        self._before_last = None
         self._ahead.clear()
         self._draws_ahead.clear()
         return self._noted(self.reader.epoch(self.taken))
@@ -79,10 +81,16 @@ class Tracker:
         """The random streams before each batch that is loaded, but not yet trained on."""
         return [states for _, states in self._draws_ahead]
 
+    def before_last_batch(self) -> Position | None:
+        """If the rank has run out of data, the position of the batch that its idle steps repeat."""
+        has_run_out = self._is_exhausted and not any(is_real for *_, is_real in self._ahead)
+        return self._before_last if has_run_out else None
+
     def take(self, index: int) -> bool:
         """Notes that a step has got the batch of this index. False if the step only stands in for a missing batch."""
         is_real = False
         while self._ahead and self._ahead[0][0] <= index:
+            self._before_last = self.taken
             _, self.taken, is_real = self._ahead.popleft()
         while self._draws_ahead and self._draws_ahead[0][0] <= index:
             self._draws_ahead.popleft()

@@ -50,6 +50,7 @@ class _Mark:
     streams: StreamStates
     position: Position | None
     draws_ahead: list[StreamStates]
+    before_last_batch: Position | None = None
 
 
 class RunRecord:
@@ -58,9 +59,8 @@ class RunRecord:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         seed = mixed_seed(RandomStreams().states()['torch'])  # takes no draw from a run that the user has seeded
-        first_seed, true_random, name = from_rank_zero(trainer, (seed, secrets.randbits(62), secrets.token_hex(8)))
-        self.run = Run(trainer.global_rank, trainer.world_size, RandomStreams(), seed, first_seed, true_random, False)
-        self.entry = RankStates(trainer, name, self._describe)
+        self.run = Run(trainer.global_rank, trainer.world_size, RandomStreams(), seed, seed, secrets.randbits(62))
+        self.entry = RankStates(trainer, self._describe)
         self.tracker: Tracker | None = None
         self._description: dict[str, Any] | None = None
         self._following, self._mixed_in = ExitStack(), ExitStack()
@@ -88,6 +88,9 @@ class RunRecord:
                 self.tracker = Tracker(reader, 0 if earlier is None else earlier.taken['pass'] + 1)
                 self._description = description_of(reader)
                 self._following.callback(reader.release)
+            if reader is not None and reader.shares_order:
+                own = run.first_ranks_seed, run.true_random_seed
+                run.first_ranks_seed, run.true_random_seed = from_rank_zero(trainer, own)
         if self.tracker is not None:
             vars(loaders)['tracker'] = self.tracker
             self._mixed_in.callback(vars(loaders).pop, 'tracker')
@@ -138,12 +141,13 @@ class RunRecord:
     def _mark(self, batches: int, streams: StreamStates) -> _Mark:
         if self.tracker is None:
             return _Mark(batches, streams, None, [])
-        return _Mark(batches, streams, self.tracker.taken, self.tracker.draws_ahead())
+        tracker = self.tracker
+        return _Mark(batches, streams, tracker.taken, tracker.draws_ahead(), tracker.before_last_batch())
 
     def _describe(self) -> tuple[str, RankState]:
         trainer, run = self._trainer, self.run
         loop = trainer.fit_loop.epoch_loop
-        progress = loop.batch_progress
+        progress: Any = loop.batch_progress
         batches = progress.current.processed
         is_validated = self._step_is_over or trainer.lightning_module._current_fx_name == 'on_validation_end'
         if self._step is not None and self._step.batches == batches:
@@ -174,4 +178,5 @@ class RunRecord:
         if self.tracker is not None:
             position = self.tracker.next_epoch() if epoch_is_over else start.position
             state |= {'loader': self._description, 'position': position, 'draws_ahead': start.draws_ahead}
+            state['before_last_batch'] = None if epoch_is_over or run.world_size == 1 else start.before_last_batch
         return f'{progress.total.processed}/{is_validated}', state

@@ -14,8 +14,8 @@ from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from typing_extensions import override
 
 from nemo.collections.asr.parts.loops.positions.resumption import Resumption, resumption
+from nemo.collections.asr.parts.loops.positions.tracker import Tracker
 from nemo.collections.asr.parts.loops.train.run_record import RunRecord, users_seed
-from nemo.core.checkpoints.rank_zero import from_rank_zero
 from nemo.core.loops.rank_states import RankState, SavedStates
 from nemo.core.utils.random_streams import StreamStates, mixed_seed, reseed
 from nemo.utils import logging
@@ -111,7 +111,7 @@ class SameRun(_TrainingEpochLoop):
         self.is_at_position = self.is_at_exact_position = False
         if record is None or not is_resuming:
             return super().on_run_start(data_fetcher)
-        state, tracker, pending = self._state, record.tracker, 0
+        state, tracker, pending, last_batch = self._state, record.tracker, 0, None
         if not self.restarting:
             if tracker is not None and not state['epoch_is_over']:  # Lightning counts an epoch that was stopped
                 tracker.start_at(tracker.reader.after_epoch(tracker.taken, is_exhausted=False), [])
@@ -122,13 +122,10 @@ class SameRun(_TrainingEpochLoop):
             self.is_at_exact_position = self._resumption.is_exact
             pending = state['batches_pending'] if self.is_at_exact_position else 0
             self._move_progress(record, pending)
-            iter(data_fetcher)
+            last_batch = self._start_loader(tracker, data_fetcher)
         super().on_run_start(data_fetcher)
-        batches = getattr(self, '_batches', None)
-        if tracker is not None and batches is not None and batches.first_rank_with_data:
-            has_had_data = bool(tracker.taken.get('places') or tracker.taken.get('batches'))
-            if from_rank_zero(self.trainer, has_had_data):  # then rank 0's BatchNorm statistics stand
-                batches.first_rank_with_data = 0
+        if (batches := getattr(self, '_batches', None)) is not None:
+            batches.resume_with(last_batch)
         if pending:
             self._accumulate_again(record, data_fetcher, pending)
         record.run.streams.restore(state['streams'])
@@ -192,6 +189,18 @@ class SameRun(_TrainingEpochLoop):
             is_cut_short = planned < len(tracker)
             batches = max(planned - left, min(progress.current.ready, planned - 1) if is_cut_short else 0)
             vars(progress.current).update(dict.fromkeys(vars(progress.current), batches))
+
+    def _start_loader(self, tracker: Tracker, data_fetcher: _DataFetcher) -> Any:
+        """On a rank that had run out of data, gives its last batch, for the idle steps."""
+        before = self._state.get('before_last_batch') if self.is_at_exact_position else None
+        if before is not None:
+            tracker.start_at(before | {'in_mid_epoch': True}, [])
+        iter(data_fetcher)
+        if before is None or (last_batch := next(data_fetcher, None)) is None:
+            return None
+        tracker.take(last_batch[1])
+        data_fetcher.fetched -= 1
+        return last_batch
 
     def _accumulate_again(self, record: RunRecord, data_fetcher: _DataFetcher, pending: int) -> None:
         """Rebuilds the gradients that the checkpoint lacks. Callbacks and buffers have had these batches."""

@@ -87,6 +87,12 @@ class AgreedBatches:
         """Whether this rank is out of batches, while another has some."""
         return self._ahead is None and not self.done
 
+    def resume_with(self, last_batch: Any) -> None:
+        """Takes the batch with which this rank ran out of data in an earlier job, if it did. All ranks must call."""
+        self._spare = last_batch or self._spare
+        if self.first_rank_with_data and numbers_by_rank(last_batch is not None, self._trainer)[0]:
+            self.first_rank_with_data = 0
+
     def __next__(self) -> Any:
         if self.done:
             raise StopIteration
