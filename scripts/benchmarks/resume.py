@@ -4,6 +4,7 @@ Exits with 1 if that is over 5% of the time that loading the skipped batches tak
 """
 
 import json
+import os
 import tarfile
 import tempfile
 import time
@@ -14,14 +15,15 @@ from typing import Any
 import numpy as np
 import soundfile
 import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
 from nemo.utils import logging
 from tests.collections.asr.ranks.models import build
-from tests.collections.asr.tiny_models import build_trainer
 
 UTTERANCES, SECONDS, RATE, SHARDS, BATCH, LINES = 3200, 10, 16000, 16, 32, 1_000_000
 MOST_RATIO, MOST_SECONDS = 0.05, 2
+QUIET: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
 
 
 def write_rows(path: Path, rows: list[dict[str, Any]]) -> str:
@@ -71,7 +73,7 @@ def seconds_to_resume(data: dict[str, Any], batches: int, path: Path, first_job_
                 trainer.save_checkpoint(path)
 
         clock = LambdaCallback(on_fit_start=mark, on_train_batch_start=mark, on_train_batch_end=save)
-        trainer = build_trainer(max_steps=steps, limit_val_batches=0, callbacks=[clock])
+        trainer = Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[clock], **QUIET)
         model = build("ctc", trainer, without_steps, train_ds=data)
         if steps == batches and not first_job_loads:
             model._train_dl.dataset.__getitems__, model._train_dl.collate_fn = list, torch.tensor
@@ -104,4 +106,5 @@ def main(arguments: list[str]) -> int:
     torch.set_num_threads(1)
     logging.setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)  # the model's tokenizer is written to the working folder
         return int(not measure(Path(scratch)))
