@@ -9,18 +9,24 @@ unexport PYTHONDONTWRITEBYTECODE
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard scripts/forklib/*.py)
 BUILD_INPUTS += $(shell find patches)
-BENCHMARKS := $(addprefix benchmark-,loss ranks guards memory workers sources doctor stalls)
+BENCHMARKS := $(addprefix benchmark-,loss joint ranks guards memory workers sources doctor stalls)
 
 .PHONY: install demo benchmark $(BENCHMARKS)
 .PHONY: test test-all test-gpu lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
-install: $(VENV)/.fork
+install: $(VENV)/.fork $(VENV)/.triton
 
 $(VENV)/.tools: requirements/dev.txt requirements/lock.txt requirements/old-numba.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP_INSTALL) --requirement requirements/dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/old-numba -r requirements/old-numba.txt
+	touch $@
+
+# A CPU build of torch brings no Triton. It is then installed apart, where only the tests of our kernels look.
+$(VENV)/.triton: $(VENV)/.tools
+	$(BIN)/python -c "import triton" 2>/dev/null || \
+		$(PIP_INSTALL) --no-deps --upgrade --target $(VENV)/triton "triton; sys_platform == 'linux'"
 	touch $@
 
 $(VENV)/.fork: $(VENV)/.tools $(BUILD_INPUTS) build/editable/nemo/__init__.py

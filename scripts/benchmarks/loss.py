@@ -69,7 +69,7 @@ def loss_step(side: str, case: Case, tensors: list[torch.Tensor]) -> Step:
     from nemo.collections.asr.losses.rnnt import RNNTLoss
 
     name, settings = LOSSES[case.loss]
-    loss = RNNTLoss(blank, "mean_batch", "lattice" if side == "lattice" else name, dict(settings))
+    loss = RNNTLoss(blank, "mean_batch", "lattice" if side.startswith("lattice") else name, dict(settings))
     arguments = dict(zip(("log_probs", "targets", "input_lengths", "target_lengths"), tensors, strict=True))
     return lambda: torch.autograd.grad(loss(**arguments), logits)
 
@@ -130,6 +130,8 @@ def measure(side: str, case: Case, device: str) -> dict[str, float] | str:
 
 def measure_side(side: str, device: str, scale: int) -> None:
     """Imports once, and forks for each case, so that no case reuses memory that an earlier one freed."""
+    if side == "lattice without Triton":
+        sys.modules["triton"] = None  # type: ignore[assignment]
     try:
         __import__("torchaudio.functional" if side == "torchaudio" else "nemo.collections.asr")
     except (ImportError, OSError) as error:
@@ -173,7 +175,8 @@ def main(arguments: list[str]) -> int:
         measure_side(options.side, options.device, options.scale)
         return 0
 
-    sides = ["lattice", *(["kernels"] if options.device != "cpu" else []), "stock", "torchaudio"]
+    gpu_sides = ["lattice without Triton", "kernels"] if options.device != "cpu" else []
+    sides = ["lattice", *gpu_sides, "stock", "torchaudio"]
     pythons = {"torchaudio": options.torchaudio_python}
     columns = [run_side(side, pythons.get(side, sys.executable), options.device, options.scale) for side in sides]
     print("Each cell: time over log_softmax's (seconds), and peak memory over the logits' size.\n")

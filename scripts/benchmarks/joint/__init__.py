@@ -1,0 +1,1 @@
+"""The benchmark of the fused joint with its loss."""
