@@ -10,9 +10,9 @@ from tests.multirank import run_ranks
 pytestmark = pytest.mark.system
 
 
-def write(folder):
+def write(folder, options):
     trainer, model = build_trainer(), build_model("hybrid")
-    model.change_vocabulary(letter_tokenizer(folder / "tokenizer"), "bpe")
+    model.change_vocabulary(letter_tokenizer(folder / "tokenizer"), "bpe", **options)
     trainer.strategy.connect(model)
     trainer.save_checkpoint(folder / "model.ckpt")
     model.save_to(str(folder / "model.nemo"))
@@ -33,7 +33,12 @@ def read(folder):
 def test_both_sides_read_each_other_and_order_parameters_alike(tmp_path):
     orders = []
     for name, writing, reading in ("fork", {}, on_stock()), ("stock", on_stock(), {}):
-        ((written, order),) = run_ranks(1, write, tmp_path / name, **writing)
+        ((written, order),) = run_ranks(1, write, tmp_path / name, {}, **writing)
         assert run_ranks(1, read, tmp_path / name, **reading) == [[written, written]]
         orders.append(order)
     assert orders[0] == orders[1], "an optimizer's state is matched to parameters by position"
+
+
+def test_stock_reads_a_model_that_kept_its_weights(tmp_path):
+    ((written, _),) = run_ranks(1, write, tmp_path, {"keep_weights": True})
+    assert run_ranks(1, read, tmp_path, **on_stock()) == [[written, written]]
