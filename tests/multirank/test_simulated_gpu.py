@@ -181,3 +181,13 @@ def test_trainer_takes_it_for_a_gpu_and_learns_what_it_does_on_a_cpu(tmp_path):
     _, (backend, devices, weights) = simulated(2, fit, manifest)
     assert (backend, devices) == ('nccl', ['cuda:1'] * 2)
     assert weights == pytest.approx(expected, abs=1e-5)
+
+
+def count_launches():
+    x, before = torch.ones(4, device='cuda'), costs.copy()
+    (x[:2] + 1).view(2, 1).exp_(), torch.empty_like(x), torch.ones(4) + 1, torch.zeros(2, device='cuda')
+    return (costs - before).launches
+
+
+def test_operators_on_the_device_count_as_launches_but_views_do_not():
+    assert simulated(1, count_launches) == [{'add': 1, 'exp_': 1, 'zeros': 1}]

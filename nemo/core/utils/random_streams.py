@@ -53,7 +53,7 @@ def generators_in(owners: Iterable[tuple[str, object]]) -> dict[str, Generator]:
 def state_of(generator: Any) -> Any:
     """A generator's state, which JSON can hold. The modules ``random`` and ``numpy.random`` count as generators."""
     if isinstance(generator, torch.Generator):
-        return _text(generator.get_state())
+        return bytes(generator.get_state().numpy()).hex()
     if hasattr(generator, 'getstate'):
         return generator.getstate()
     state = generator.get_state(legacy=False)
@@ -63,7 +63,7 @@ def state_of(generator: Any) -> Any:
 def set_state(generator: Any, state: Any) -> None:
     """The inverse of ``state_of``."""
     if isinstance(generator, torch.Generator):
-        generator.set_state(_tensor(state))
+        generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
     elif hasattr(generator, 'setstate'):
         generator.setstate((state[0], tuple(state[1]), state[2]))
     else:
@@ -79,21 +79,17 @@ class RandomStreams:
 
     def __init__(self, private: Mapping[str, Generator] | None = None, device: torch.device | None = None) -> None:
         self._generators = {'python': random, 'numpy': np.random, 'torch': torch.default_generator, **(private or {})}
-        self._gpu = (device.index or 0) if device is not None and device.type == 'cuda' else None
+        if device is not None and device.type == 'cuda' and torch.cuda.default_generators:
+            self._generators['cuda'] = torch.cuda.default_generators[device.index or 0]
 
     def states(self) -> StreamStates:
         """Draws nothing, and doesn't wait for the GPU."""
-        states = {name: state_of(generator) for name, generator in self._generators.items()}
-        if self._gpu is not None:
-            states['cuda'] = [_text(state) for state in torch.cuda.get_rng_state_all()[self._gpu : self._gpu + 1]]
-        return states
+        return {name: state_of(generator) for name, generator in self._generators.items()}
 
     def restore(self, states: StreamStates) -> None:
         """Sets each generator that has a state here."""
         for name in self._generators.keys() & states.keys():
             set_state(self._generators[name], states[name])
-        for state in states.get('cuda', ()) if self._gpu is not None else ():
-            torch.cuda.set_rng_state(_tensor(state), self._gpu or 0)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -103,11 +99,3 @@ class RandomStreams:
             yield
         finally:
             self.restore(states)
-
-
-def _text(state: torch.Tensor) -> str:
-    return bytes(state.numpy()).hex()
-
-
-def _tensor(text: str) -> torch.Tensor:
-    return torch.frombuffer(bytearray.fromhex(text), dtype=torch.uint8)

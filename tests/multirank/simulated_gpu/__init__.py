@@ -8,7 +8,7 @@
 
 Tensors stay ordinary CPU tensors, so autograd, DDP's reducer and gloo all work. Each storage carries a tag that says
 where it is meant to be, and Python code takes its CUDA branches by that. What CUDA or NCCL would refuse, or hang on,
-raises `DeviceFault`. `costs` counts host syncs and collectives.
+raises `DeviceFault`. `costs` counts host syncs, collectives and kernel launches.
 
 It doesn't model CUDA graphs, pinned memory, asynchrony, device memory, CUDA's random stream or its rounding.
 """
@@ -23,10 +23,18 @@ __all__ = ['SIMULATED_GPU', 'DeviceFault', 'costs', 'start']
 
 def start() -> None:
     """Gives this process the GPU of its LOCAL_RANK, for good. Only the calling thread is checked."""
-    from tests.multirank.simulated_gpu import cuda_runtime, nccl, nemo_kernels, operators, placement, tensor_api
+    from tests.multirank.simulated_gpu import (
+        cuda_runtime,
+        lattice_kernels,
+        nccl,
+        nemo_kernels,
+        operators,
+        placement,
+        tensor_api,
+    )
 
     placement.claim_gpu(int(os.environ.get('LOCAL_RANK', 0)))
-    for part in cuda_runtime, nccl, nemo_kernels, tensor_api, operators:
+    for part in cuda_runtime, nccl, nemo_kernels, lattice_kernels, tensor_api, operators:
         part.install()
 
 

@@ -13,12 +13,14 @@ from tests.multirank.simulated_gpu.placement import (
     HOST,
     DeviceFault,
     call,
+    count_launch,
     count_sync,
     place,
     refuse_forked_process,
 )
 
 _HOST_READS_RESULT = {'_local_scalar_dense', 'nonzero', 'masked_select', 'equal', '_unique2', 'unique_consecutive'}
+_LAUNCH_NOTHING = {'empty', 'empty_like', 'empty_strided', 'new_empty', '_unsafe_view', 'set_'}
 _TAKE_HOST_INDICES = {'index', 'index_put', 'index_put_', '_index_put_impl_'}
 _TAKE_HOST_ARGUMENTS = {
     *('_pack_padded_sequence', '_has_compatible_shallow_copy_type', '_foreach_copy_'),
@@ -55,6 +57,8 @@ class _Operators(TorchDispatchMode):
             result = sync_batch_norm.OPERATORS.get(name, func)(*args, **kwargs)
             if name != 'set_':  # which takes the storage, and so the tag, of its argument
                 _tag(_tensors_in([result]), storages, call.wanted or _place_of_results(tensors, places))
+            if DEVICE in (*places, call.wanted) and not func.is_view and name not in _LAUNCH_NOTHING:
+                count_launch(name)
             return result
 
 

@@ -34,13 +34,16 @@ class DeviceFault(RuntimeError):
 
 @dataclass
 class Costs:
-    """Counts by the line that caused them."""
+    """Syncs and collectives by the line that caused them, and launches by operator."""
 
     syncs: Counter = field(default_factory=Counter)
     collectives: Counter = field(default_factory=Counter)
+    launches: Counter = field(default_factory=Counter)
 
     def __sub__(self, earlier):
-        return Costs(self.syncs - earlier.syncs, self.collectives - earlier.collectives)
+        return Costs(
+            self.syncs - earlier.syncs, self.collectives - earlier.collectives, self.launches - earlier.launches
+        )
 
     def copy(self):
         return self - Costs()
@@ -92,6 +95,11 @@ def refuse_forked_process():
 
 def count_sync():
     costs.syncs[call_site()] += 1
+
+
+def count_launch(name='kernel'):
+    """By operator, since finding the line of each would slow every test."""
+    costs.launches[name] += 1
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from zlib import crc32
 import numpy as np
 
 from nemo.collections.common.parts.preprocessing.manifest import file_id_of
+from nemo.collections.common.parts.preprocessing.segments import member_of, with_segments
 from nemo.utils import logging
 
 __all__ = [
@@ -282,12 +283,13 @@ def durations_of(entries: Any) -> Any:
 
 
 def file_hashes(paths: Iterable[str]) -> list[int]:
-    """A hash of each path's file id, alike in all processes."""
+    """A hash of each path's file id, alike in all processes. A member's segments get the member's."""
     if os.sep != '/':
-        return [_hash(file_id_of(path)) for path in paths]
+        return [_hash(member_of(file_id_of(path))) for path in paths]
     names = [path[path.rfind('/') + 1 :] for path in paths]
     # The first branch is the usual case of file_id_of, several times faster.
     ids = [name[:dot] if (dot := name.rfind('.')) > 0 and name[0] != '.' else file_id_of(name) for name in names]
+    ids = [member_of(file_id) if '-sub' in file_id else file_id for file_id in ids]
     try:
         return list(map(crc32, map(str.encode, ids)))
     except UnicodeEncodeError:
@@ -315,13 +317,21 @@ class FileIndex(LazyDict):
 
     @cached_property
     def _ids(self) -> list[str]:
-        return list(dict.fromkeys(map(self._id_at, range(len(self._keys)))))
+        ids = dict.fromkeys(map(self._id_at, range(len(self._keys))))
+        return [
+            *ids,
+            *(member for member in dict.fromkeys(map(member_of, ids)) if member not in ids and member in self),
+        ]
 
     def _id_at(self, position: int) -> str:
         return str(file_id_of(self._stored.item(position)['audio_file']))
 
     def _positions(self, file_id: str) -> list[int]:
-        if positions := [position for position in self._candidates(file_id) if self._id_at(position) == file_id]:
+        candidates = self._candidates(member_of(file_id)) if isinstance(file_id, str) else []
+        ids = {position: self._id_at(position) for position in candidates}
+        own = [position for position in candidates if ids[position] == file_id]
+        named = (position for position in candidates if ids[position] != file_id == member_of(ids[position]))
+        if positions := with_segments(own, named, lambda position: self._stored.item(position)['offset']):
             return positions
         raise KeyError(file_id)
 

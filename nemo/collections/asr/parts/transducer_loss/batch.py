@@ -118,14 +118,16 @@ def check_joint_lengths(
     labels: torch.Tensor,
     frame_lengths: torch.Tensor,
     token_lengths: torch.Tensor,
-) -> None:
+) -> tuple[list[int], list[int]]:
     """Checks the lengths by which the fused joint cuts its [batch, steps, hidden] inputs, if it computes a loss.
 
-    It waits for the device once.
+    It waits for the device once, and gives the lengths that it checked.
     """
-    if decoded is not None:
-        frames, tokens = torch.stack([frame_lengths.long(), token_lengths.to(frame_lengths.device).long()]).tolist()
-        _check_lengths(frames, tokens, encoded.shape[1], min(decoded.shape[1] - 1, labels.shape[1]))
+    if decoded is None:
+        return [], []
+    frames, tokens = torch.stack([frame_lengths.long(), token_lengths.to(frame_lengths.device).long()]).tolist()
+    _check_lengths(frames, tokens, encoded.shape[1], min(decoded.shape[1] - 1, labels.shape[1]))
+    return frames, tokens
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
-__all__ = ['Lattice']
+__all__ = ['Lattice', 'to_device']
 
 
 class Lattice:
@@ -43,7 +43,7 @@ class Lattice:
         # The log of the sum over the paths into each node, after `reach` diagonals of padding.
         self._alpha = torch.full_like(self._arcs[:, 0], -math.inf, memory_format=torch.contiguous_format)
         self._end_diagonals = [t + u for t, u in zip(frames, tokens, strict=True)]
-        self._end_nodes = tuple(_to_device([self._end_diagonals, range(len(frames)), tokens], device))
+        self._end_nodes = tuple(to_device([self._end_diagonals, range(len(frames)), tokens], device))
 
     def leaving(self, kind: int) -> torch.Tensor:
         """A [batch, frames, tokens + 1] view of one kind's arcs, by the node that they leave. Padding stays -inf."""
@@ -97,7 +97,7 @@ class Lattice:
         """Indices into a window, ordered by kind, utterance and column, from each kind's plane and column shift."""
         _, _, batch, width = self._arcs.shape
         device = self._arcs.device
-        plane, shift = _to_device(offsets, device).T[:, :, None, None]
+        plane, shift = to_device(offsets, device).T[:, :, None, None]
         utterance = torch.arange(batch, device=device)[:, None]
         # Clamped rather than wrapped, so that one utterance's NaN never reaches its neighbour.
         column = torch.clamp(torch.arange(width, device=device) + shift, 0, width - 1)
@@ -119,6 +119,6 @@ def _windows(rows: torch.Tensor, length: int) -> tuple[torch.Tensor, ...]:
     return torch.unbind(rows.view(-1).unfold(0, length * row_size, row_size))
 
 
-def _to_device(numbers: Sequence[Sequence[int]], device: torch.device) -> torch.Tensor:
-    # A blocking copy would make the host wait for the device.
+def to_device(numbers: Sequence[Sequence[int]], device: torch.device) -> torch.Tensor:
+    """A table of integers, copied without making the host wait for the device."""
     return torch.tensor(numbers).to(device, non_blocking=device.type == 'cuda')

@@ -19,8 +19,9 @@ from nemo.collections.asr.parts.transducer_loss.batch import TransducerBatch, ch
 from nemo.collections.asr.parts.transducer_loss.lattice import Lattice
 from nemo.collections.asr.parts.transducer_loss.objective import LossSettings, Objective
 from nemo.collections.asr.parts.transducer_loss.pieces import Scratch, split_nodes
+from nemo.collections.asr.parts.transducer_loss.triton_lattice import make_lattice
 
-__all__ = ['LatticeLoss', 'lattice_loss']
+__all__ = ['LatticeLoss', 'arc_columns', 'lattice_loss', 'solve_lattice']
 
 
 class LatticeLoss(torch.nn.Module):
@@ -83,22 +84,12 @@ class _LatticeFunction(torch.autograd.Function):
     def forward(
         ctx: Any, logits: torch.Tensor, batch: TransducerBatch, objective: Objective, needs_gradient: bool
     ) -> torch.Tensor:
-        columns = _arc_columns(batch, objective)
+        columns = arc_columns(batch, objective)
         token_scores, duration_scores = _read_scores(logits, columns, batch, objective)
-        token_scores -= objective.sigma
-        duration_flows = torch.zeros_like(duration_scores)
-        with torch.inference_mode():  # the lattice's steps are so small that autograd's book-keeping shows
-            lattice = _build_lattice(batch, objective, token_scores, duration_scores)
-            log_likelihood = lattice.log_likelihood()
-            if needs_gradient:
-                token_flows = token_scores.zero_()
-                _add_flows(lattice, objective, token_flows, duration_flows)
-        losses = (log_likelihood * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
-
+        losses, token_flows, duration_gradient = solve_lattice(
+            token_scores, duration_scores, batch, objective, needs_gradient
+        )
         if needs_gradient:
-            token_flows[..., -1] *= 1 + objective.fastemit_lambda
-            totals = duration_flows.sum(dim=-1, keepdim=True)
-            duration_gradient = duration_scores.exp_().mul_(totals).sub_(duration_flows)
             ctx.save_for_backward(logits, columns, token_flows, duration_gradient)
             ctx.frames, ctx.tokens, ctx.clamp = batch.frames, batch.tokens, objective.clamp
         return losses
@@ -135,7 +126,7 @@ class _LatticeFunction(torch.autograd.Function):
         return gradient, None, None, None
 
 
-def _arc_columns(batch: TransducerBatch, objective: Objective) -> torch.Tensor:
+def arc_columns(batch: TransducerBatch, objective: Objective) -> torch.Tensor:
     """[batch, frames, tokens + 1, blanks + 1]: at each node, the outputs of the blanks and then of the next label."""
     size, tokens = len(batch.frames), max(batch.tokens)
     columns = batch.labels.new_zeros(size, 1, tokens + 1, len(objective.blanks) + 1)
@@ -165,11 +156,38 @@ def _read_scores(
     return token_scores, duration_scores.movedim(-1, 0).log_softmax(dim=0).movedim(0, -1)
 
 
+def solve_lattice(
+    token_scores: torch.Tensor,
+    duration_scores: torch.Tensor,
+    batch: TransducerBatch,
+    objective: Objective,
+    needs_gradient: bool,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each utterance's loss, from the [batch, frames, tokens + 1, n] log-probabilities of ``arc_columns``' outputs.
+
+    It returns the two inputs as well. With ``needs_gradient`` they then hold the flow through each token, and the
+    gradient of the duration logits.
+    """
+    token_scores -= objective.sigma
+    duration_flows = torch.zeros_like(duration_scores)
+    with torch.inference_mode():  # the lattice's steps are so small that autograd's book-keeping shows
+        lattice = _build_lattice(batch, objective, token_scores, duration_scores)
+        log_likelihood = lattice.log_likelihood()
+        if needs_gradient:
+            _add_flows(lattice, objective, token_scores.zero_(), duration_flows)
+    if needs_gradient:
+        token_scores[..., -1] *= 1 + objective.fastemit_lambda
+        duration_scores.exp_().mul_(duration_flows.sum(dim=-1, keepdim=True)).sub_(duration_flows)
+    losses = (log_likelihood * -(1 + objective.fastemit_lambda)).to(token_scores.dtype)
+    return losses, token_scores, duration_scores
+
+
 def _build_lattice(
     batch: TransducerBatch, objective: Objective, token_scores: torch.Tensor, duration_scores: torch.Tensor
 ) -> Lattice:
     arcs = objective.arcs()
-    lattice = Lattice([(arc.frames, arc.labels) for arc in arcs], batch.frames, batch.tokens, token_scores.device)
+    steps = [(arc.frames, arc.labels) for arc in arcs]
+    lattice = make_lattice(steps, batch.frames, batch.tokens, token_scores.device)
     for kind, arc in enumerate(arcs):
         scores = lattice.leaving(kind).copy_(token_scores[..., arc.token])
         if arc.duration is not None:

@@ -11,6 +11,7 @@ import torch
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from nemo.collections.asr.parts.submodules.rnnt_greedy_decoding import GreedyBatchedRNNTInfer, GreedyBatchedTDTInfer
 from nemo.collections.asr.parts.utils.rnnt_utils import Hypothesis
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class SubBatchWER:
         self._metric = joint.wer
         self._counts: list[torch.Tensor] = []
         self.hypotheses: list[Hypothesis] | None = [] if keep_hypotheses else None
+        self.takes_whole_batch = _is_batched_greedy(self._metric)
 
     def update(self, **sub_batch: torch.Tensor) -> None:
         """Scores one sub-batch on this rank alone, and leaves the metric reset. Takes the metric's own arguments."""
@@ -53,6 +55,16 @@ class SubBatchWER:
             raise
         finally:
             self._metric.reset()
+            # After tiles, decoding is the first to cast the joint's weights. An older torch would reuse those casts,
+            # which have no gradient, in a later call of the same step.
+            torch.clear_autocast_cache()
+
+    def update_whole(
+        self, encoded: torch.Tensor, lengths: torch.Tensor, targets: torch.Tensor, target_lengths: torch.Tensor
+    ) -> None:
+        """Scores a [batch, frames, hidden] encoder output at once, for a decoder that ``takes_whole_batch``."""
+        encoded = encoded.detach().transpose(1, 2)
+        self.update(predictions=encoded, predictions_lengths=lengths, targets=targets, targets_lengths=target_lengths)
 
     def compute(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Gives total errors over total words, then the two totals.
@@ -65,6 +77,14 @@ class SubBatchWER:
             totals = torch.stack(gather(totals, group=metric.process_group)).sum(dim=0)
         errors, words = totals
         return errors / words, errors, words
+
+
+def _is_batched_greedy(metric: Metric) -> bool:
+    """Whether sub-batches would only slow the decoder down: it needs little memory, and no result depends on them."""
+    decoder = getattr(getattr(metric, 'decoding', None), 'decoding', None)
+    # Not subclasses: the multi-blank one skips frames by what the whole batch emits. Alignments hold logits.
+    is_greedy = type(decoder) in (GreedyBatchedRNNTInfer, GreedyBatchedTDTInfer)
+    return is_greedy and not getattr(decoder, 'preserve_alignments', False)
 
 
 @contextmanager

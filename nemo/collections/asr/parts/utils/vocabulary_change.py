@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 from omegaconf import DictConfig, OmegaConf
 
+from nemo.collections.asr.parts.utils.kept_weights import keep_learned_weights, token_ids
 from nemo.core.classes.mixins.adapter_mixins import AdapterModuleMixin, update_module_class_with_adapter_class
 from nemo.core.utils.loader_setup import mark_loaders_stale
 
@@ -27,12 +28,14 @@ _OF_ONE_TOKENIZER_TYPE = 'custom_tokenizer', 'hf_kwargs'
 def changes_vocabulary(method: _Method) -> _Method:
     """Makes a ``change_vocabulary`` all or nothing, and brings the rest of the model in line with the new layers.
 
+    It also acts on the method's ``keep_weights``.
     A model with more that depends on the vocabulary updates it in ``_after_vocabulary_change()``.
     """
 
     @functools.wraps(method)
     def change(model: Any, *args: Any, **kwargs: Any) -> None:
         before = dict(model.named_children())
+        old_ids = token_ids(model) if kwargs.get('keep_weights') else None
         with _undone_on_error(model):
             method(model, *args, **kwargs)
             replaced = [
@@ -45,6 +48,8 @@ def changes_vocabulary(method: _Method) -> _Method:
                 new.to(next(model.encoder.parameters()).device)
                 if (weight := next(old.parameters(), None)) is not None:
                     new.to(weight.dtype)
+            if old_ids is not None:
+                keep_learned_weights(model, before, old_ids)
             _update_labels(model)
             if hasattr(model, '_after_vocabulary_change'):
                 model._after_vocabulary_change()

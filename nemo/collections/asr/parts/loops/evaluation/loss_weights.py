@@ -7,7 +7,6 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from nemo.collections.asr.losses import AngularSoftmaxLoss, BCELoss, CTCLoss
 from nemo.collections.asr.losses.rnnt import RNNTLoss
 from nemo.collections.asr.parts.loops.evaluation.batch_loss import BatchLoss
 from nemo.collections.asr.parts.loops.evaluation.outputs import count_utterances, outputs_added
+from nemo.collections.asr.parts.transducer_loss.tiles.user_code import LengthsHook
 from nemo.collections.common.losses import CrossEntropyLoss, SmoothedCrossEntropyLoss
 
 __all__ = ['WeightedLosses']
@@ -84,7 +84,8 @@ def _sizes_seen(loss: object) -> Iterator[list[Any]]:
             # Read now, because a fused joint turns it off for its calls.
             reduction = getattr(module, 'config_reduction', getattr(module, 'reduction', 'mean'))
             if reduction in ('mean', 'mean_batch', 'mean_volume'):
-                hooks.enter_context(module.register_forward_pre_hook(partial(note, reduction), with_kwargs=True))
+                hook = LengthsHook(note, reduction)
+                hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
         yield sizes
 
 

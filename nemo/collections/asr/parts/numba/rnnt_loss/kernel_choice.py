@@ -107,8 +107,9 @@ def _trial(objective: Objective, like: torch.Tensor, dtype: torch.dtype) -> None
         logits = like.new_tensor([math.sin(n) for n in range(size)], dtype=dtype).view(1, 2, 2, -1).requires_grad_()
         labels, frames, tokens = (like.new_tensor(value, dtype=torch.long) for value in ([[3]], [2], [1]))
         results = []
-        for loss in (kernels, LatticeLoss(_TRIAL_TOKENS - 1, **settings)):
-            value = loss(logits, labels, frames, tokens)
-            results.append(torch.cat([value.to(dtype), torch.autograd.grad(value, logits)[0].flatten()]))
+        # The lattice loss runs on the host, so that a job whose numba kernels work never compiles Triton's.
+        for loss, inputs in (kernels, logits), (LatticeLoss(_TRIAL_TOKENS - 1, **settings), logits.cpu()):
+            value = loss(inputs, labels, frames, tokens)
+            results.append(torch.cat([value.to(dtype).cpu(), torch.autograd.grad(value, logits)[0].flatten().cpu()]))
     if not torch.allclose(results[0], results[1], rtol=1e-3, atol=1e-3):
         raise ArithmeticError("the kernels' loss or gradient is wrong")
