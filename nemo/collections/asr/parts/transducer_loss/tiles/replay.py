@@ -128,7 +128,8 @@ class _Replay:
         for number, tile in enumerate(self.tiles):
             if not wanted[number]:
                 continue
-            places = (tile.utterance, tile.frames), (tile.utterance, tile.positions), *[...] * len(self.aliases)
+            places: tuple[Any, ...] = (tile.utterance, tile.frames), (tile.utterance, tile.positions)
+            places += (...,) * len(self.aliases)
             inputs = [
                 one[at].detach().requires_grad_(flag) for one, at, flag in zip((f, g), places, needed, strict=False)
             ]

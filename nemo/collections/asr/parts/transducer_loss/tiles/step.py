@@ -102,10 +102,10 @@ def _wants_tiles(joint: 'RNNTJoint', like: torch.Tensor, tokens: list[int]) -> b
         return True
     if not losses_module.NUMBA_RNNT_AVAILABLE:
         return False
-    from nemo.collections.asr.parts.numba import rnnt_loss
+    import nemo.collections.asr.parts.numba.rnnt_loss.rnnt_pytorch as numba
     from nemo.collections.asr.parts.numba.rnnt_loss.kernel_choice import kernels_can_serve
 
-    if type(inner) not in (rnnt_loss.RNNTLossNumba, rnnt_loss.TDTLossNumba, rnnt_loss.MultiblankRNNTLossNumba):
+    if type(inner) not in (numba.RNNTLossNumba, numba.TDTLossNumba, numba.MultiblankRNNTLossNumba):
         return False
     # The choice goes by the logits' device and width, and by the longest transcript.
     logits = _shaped_as_logits(like, (1, 1, 1, inner.blank + 1 + Objective.of(inner).num_durations))
