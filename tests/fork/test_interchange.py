@@ -20,7 +20,7 @@ pytestmark = pytest.mark.system
 def describe(model):
     import nemo
 
-    audio = torch.randn(1, 4000, generator=torch.Generator().manual_seed(0))
+    audio = torch.randn(1, 8000, generator=torch.Generator().manual_seed(0))
     (hypothesis,) = model.transcribe([audio[0].numpy()], verbose=False)
     return nemo.__file__, (hypothesis.text, model.loss._loss.blank, list(model.decoding.durations))
 

@@ -68,7 +68,8 @@ def test_requeued_job_is_the_same_job(case):
     world_size, signaller, step, settings = CASES[case]
     for resumed, straight, calls in run_ranks(world_size, requeue_and_resume, signaller, timeout=60, **settings):
         assert resumed.weights == straight.weights, 'the checkpoint is of the middle of a step'
-        assert (resumed.first_step, resumed.validations, calls) == (step, [4, 8, 12], ['requeue 77'])
+        assert resumed.first_step == step, 'the requeued job goes on from elsewhere'
+        assert (resumed.validations, calls) == ([4, 8, 12], ['requeue 77'])
 
 
 def run_on_after_the_signal():

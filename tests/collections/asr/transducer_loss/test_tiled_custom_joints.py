@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from tests.collections.asr.tiny_models import build_model
 from tests.collections.asr.transducer_loss.backends import CPU, CUDA
 from tests.collections.asr.transducer_loss.fused_steps import Step, Tensors, assert_same, logged_warnings, tiles_of
 from tests.collections.asr.transducer_loss.reference import make_problem, random_problem
@@ -80,6 +81,16 @@ TILED = {
     'hook on a projection': hooked(layer='pred'),
     'parametrised weight': parametrised,
 }
+
+
+def test_hat_model_builds_no_logits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = build_model('hat', joint={'jointnet': {'joint_hidden': 1024}}).eval()
+    lengths = {'encoder_lengths': torch.tensor([90, 20]), 'transcript_lengths': torch.tensor([59, 9])}
+    inputs = {'encoder_outputs': torch.randn(2, 16, 90), 'decoder_outputs': torch.randn(2, 16, 60)}
+    with Tensors() as tensors, torch.no_grad():
+        model.joint(**inputs, **lengths, transcripts=torch.randint(7, (2, 59)))
+    assert tensors.largest < 90 * 60 * 1024 / 3, 'a tensor spans every cell'
 
 
 @pytest.mark.parametrize('name', TILED)

@@ -73,3 +73,29 @@ def test_half_precision(kind, precision, data):
         run_ranks(1, fit, kind, None, data, use_tiles, precision=precision)[0] for use_tiles in (True, False)
     )
     assert tiled[1]['val_loss'] == pytest.approx(dense[1]['val_loss'], rel=0.05)
+
+
+def grids_in_validation(data):
+    """The shapes of the tensors that have the joint's width for each frame and token."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    grids = []
+
+    class Grids(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            shape = tuple(getattr(result, 'shape', ()))
+            if len(shape) == 4 and shape[3] == 101 and min(shape[1:3]) > 1:
+                grids.append(shape)
+            return result
+
+    trainer = build_trainer()
+    model = build_model('rnnt', trainer, validation_ds=data, joint={'jointnet': {'joint_hidden': 101}})
+    with Grids():
+        [metrics] = trainer.validate(model)
+    return grids, metrics['val_loss']
+
+
+def test_validation_builds_no_logits(data):
+    [(grids, loss)] = run_ranks(1, grids_in_validation, data)
+    assert loss > 0 and not grids, 'validation builds the logits'

@@ -74,7 +74,8 @@ class InputPlaces:
             yield self._with_gaps(self._example, [], range(self._next, self._count))
 
     def _follow(self, manifest: str) -> None:
-        loader, sampler = self._loader, getattr(self._loader, 'sampler', None)
+        loader = self._loader
+        sampler: Any = getattr(loader, 'sampler', None)
         is_lhotse = type(sampler) is DynamicCutSampler and not sampler.shuffle and sampler.world_size == 1
         is_classic = type(sampler) is SequentialSampler and type(loader.batch_sampler) is BatchSampler
         if type(loader) is not DataLoader or not (is_lhotse or is_classic):
