@@ -32,7 +32,7 @@ def test_command_exists():
 def count_batches(sets):
     from lightning.pytorch import Trainer
 
-    from nemo.collections.asr.data.shard_shares import shard_lists
+    from nemo.collections.common.data.shard_shares import shard_lists
     from tests.collections.asr.ranks.models import build
 
     counts = []

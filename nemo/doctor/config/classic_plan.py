@@ -12,8 +12,8 @@ from omegaconf import DictConfig
 from torch.utils.data import DistributedSampler
 
 from nemo.collections.asr.data.audio_to_text_dataset import get_audio_to_text_char_dataset_from_config
-from nemo.collections.asr.data.shard_shares import ShardShare, shard_lists
 from nemo.collections.asr.parts.utils.asr_batching import SemiSortBatchSampler
+from nemo.collections.common.data.shard_shares import ShardShare, shard_lists
 from nemo.collections.common.data.worker_settings import loader_from_config
 from nemo.collections.common.manifest.entries import durations_of
 from nemo.doctor.config.plan import Plan, batches_of, dealt, missing_shards

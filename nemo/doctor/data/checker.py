@@ -14,11 +14,11 @@ from math import inf
 from typing import Any, NamedTuple
 
 from nemo.collections.asr.data.audio_to_text import VALID_FILE_FORMATS
-from nemo.collections.asr.data.checked_audio import ManifestScreen, guarded_audio
 from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
 from nemo.collections.asr.parts.preprocessing.multichannel import refuse_multichannel
 from nemo.collections.common.data.bad_samples.counts import Sample
 from nemo.collections.common.data.bad_samples.policy import SampleGuard
+from nemo.collections.common.data.checked_audio import ManifestScreen, guarded_audio
 from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members
 from nemo.collections.common.manifest.durations import header_seconds, is_usable_duration
 from nemo.collections.common.manifest.load import parse_as_usual, tokens_of

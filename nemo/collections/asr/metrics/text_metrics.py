@@ -9,7 +9,7 @@ import torch
 from kaldialign import edit_distance
 from torchmetrics.functional.text import sacre_bleu_score
 
-from nemo.collections.asr.parts.loops.evaluation.batch_loss import weighted_mean
+from nemo.core.loops.evaluation.batch_loss import weighted_mean
 
 __all__ = ['text_metrics']
 

@@ -141,7 +141,7 @@ def test_filler_step_leaves_training_metrics_usable(corpus):
 def steps_as_a_callback_sees_them(data):
     from lightning.pytorch.callbacks import LambdaCallback
 
-    from nemo.collections.asr.parts.loops.evaluation.even_steps import is_filler_step
+    from nemo.core.loops.evaluation.even_steps import is_filler_step
 
     steps = []
 
@@ -193,7 +193,7 @@ def test_own_total_gets_a_warning_whose_setting_mends_it(corpus, capsys):
 
 
 def check_drawn_deals():
-    from nemo.collections.asr.parts.loops.evaluation.even_steps import Filler, Sizes, even_steps
+    from nemo.core.loops.evaluation.even_steps import Filler, Sizes, even_steps
 
     for seed in range(500):
         rng = random.Random(seed)

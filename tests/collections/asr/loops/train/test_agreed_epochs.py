@@ -166,7 +166,7 @@ def test_idle_step_withholds_its_batch_from_sync_batch_norm():
     """Without a process group SyncBatchNorm runs on a CPU, though only on its own rank's batch."""
     import torch
 
-    from nemo.collections.asr.parts.loops.train.uneven_ranks import contributing_nothing
+    from nemo.core.loops.train.uneven_ranks import contributing_nothing
 
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.SyncBatchNorm(2), torch.nn.Linear(2, 1))
     with contributing_nothing(model):

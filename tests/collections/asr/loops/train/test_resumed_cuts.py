@@ -80,7 +80,7 @@ def test_sharded_manifests_keep_their_order(corpus, tmp_path, seed):
 
 
 def with_no_time_to_sample(folder, train):
-    from nemo.collections.asr.parts.loops.positions.lhotse import LhotseReader
+    from nemo.core.loops.positions.lhotse import LhotseReader
 
     earlier = leg(folder, train, saves=[('batch', 4)], stop=True)
     LhotseReader.most_seconds_to_sample = 0

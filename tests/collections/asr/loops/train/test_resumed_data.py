@@ -32,7 +32,7 @@ def straight_and_resumed(train, validation, steps, seconds_to_read=None, **setti
         return job, [batch for epoch in run.epochs for batch in epoch]
 
     if seconds_to_read is not None:
-        from nemo.collections.asr.parts.loops.train.resume import ReadPastTakenBatches
+        from nemo.core.loops.train.resume import ReadPastTakenBatches
 
         ReadPastTakenBatches.most_seconds_to_read = seconds_to_read
     straight, paths = fit('straight'), [f'straight/checkpoints/step={step}.ckpt' for step in steps]

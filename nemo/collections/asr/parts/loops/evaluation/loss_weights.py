@@ -15,10 +15,10 @@ from typing_extensions import override
 
 from nemo.collections.asr.losses import AngularSoftmaxLoss, BCELoss, CTCLoss
 from nemo.collections.asr.losses.rnnt import RNNTLoss
-from nemo.collections.asr.parts.loops.evaluation.batch_loss import BatchLoss
-from nemo.collections.asr.parts.loops.evaluation.outputs import count_utterances, outputs_added
 from nemo.collections.asr.parts.transducer_loss.tiles.user_code import LengthsHook
 from nemo.collections.common.losses import CrossEntropyLoss, SmoothedCrossEntropyLoss
+from nemo.core.loops.evaluation.batch_loss import BatchLoss
+from nemo.core.loops.evaluation.outputs import count_utterances, outputs_added
 
 __all__ = ['WeightedLosses']
 

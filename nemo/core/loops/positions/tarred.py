@@ -11,12 +11,12 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from nemo.collections.asr.data.shard_shares import shard_lists
-from nemo.collections.asr.data.tarred_audio import TarredAudio
-from nemo.collections.asr.data.tarred_sets import tarred_sets, with_tarred_sets_replaced
-from nemo.collections.asr.parts.loops.positions.plain import manifest_fingerprint
-from nemo.collections.asr.parts.loops.positions.reader import Position, Run
-from nemo.collections.asr.parts.loops.positions.workers import WorkerPasses, WorkersReader
+from nemo.collections.common.data.shard_shares import shard_lists
+from nemo.collections.common.data.tarred_audio import TarredAudio
+from nemo.collections.common.data.tarred_sets import tarred_sets, with_tarred_sets_replaced
+from nemo.core.loops.positions.plain import manifest_fingerprint
+from nemo.core.loops.positions.reader import Position, Run
+from nemo.core.loops.positions.workers import WorkerPasses, WorkersReader
 from nemo.core.utils.random_streams import mixed_seed, set_state, state_of
 from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import webdataset as wds

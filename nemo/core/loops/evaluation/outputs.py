@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 
-from nemo.collections.asr.data.audio_to_text_dali import DALIOutputs
-
 __all__ = ['Entry', 'StepOutputs', 'count_utterances', 'outputs_added']
 
 
@@ -69,6 +67,6 @@ def count_utterances(batch: Any) -> int:
         batch = vars(batch)
     if isinstance(batch, Mapping):
         batch = list(batch.values())
-    if isinstance(batch, DALIOutputs):
+    if hasattr(batch, 'has_processed_signal'):  # DALI's batch, which can only be indexed
         batch = [batch[0]]
     return next(filter(None, map(count_utterances, batch)), 0) if isinstance(batch, list | tuple) else 0

@@ -14,7 +14,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position, Reader, Run
+from nemo.core.loops.positions.reader import Batches, Position, Reader, Run
 
 __all__ = ['END', 'Place', 'WorkerPasses', 'WorkersReader']
 

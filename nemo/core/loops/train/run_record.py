@@ -13,14 +13,14 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
-from nemo.collections.asr.parts.loops.positions.reader import Position, Run
-from nemo.collections.asr.parts.loops.positions.resumption import description_of
-from nemo.collections.asr.parts.loops.positions.tracker import ThroughTracker, Tracker, reader_for
-from nemo.collections.asr.parts.utils.epoch_length import user_set_no_limit
 from nemo.core.checkpoints.rank_zero import from_rank_zero
 from nemo.core.loops.collectives import ranks_can_work_alone
 from nemo.core.loops.install import mixed_in
+from nemo.core.loops.positions.reader import Position, Run
+from nemo.core.loops.positions.resumption import description_of
+from nemo.core.loops.positions.tracker import ThroughTracker, Tracker, reader_for
 from nemo.core.loops.rank_states import RankState, RankStates
+from nemo.core.utils.epoch_length import user_set_no_limit
 from nemo.core.utils.random_streams import RandomStreams, StreamStates, generators_in, mixed_seed
 
 __all__ = ['RunRecord', 'users_seed']

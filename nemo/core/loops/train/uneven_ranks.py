@@ -23,11 +23,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.hooks import RemovableHandle
 from typing_extensions import override
 
-from nemo.collections.asr.data.tarred_sets import tarred_sets
-from nemo.collections.asr.parts.utils.epoch_length import user_set_no_limit
 from nemo.collections.common.data.lhotse.sampler_graph import repeats, sampler_of
+from nemo.collections.common.data.tarred_sets import tarred_sets
 from nemo.core.loops.collectives import numbers_by_rank, ranks_can_work_alone
 from nemo.core.loops.install import mixed_in
+from nemo.core.utils.epoch_length import user_set_no_limit
 from nemo.utils import logging, logging_mode
 
 __all__ = [

@@ -10,8 +10,8 @@ from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.train.uneven_ranks import AgreedBatches, has_exact_length, repeats_for_ever
 from nemo.core.checkpoints.rank_zero import from_rank_zero
+from nemo.core.loops.train.uneven_ranks import AgreedBatches, has_exact_length, repeats_for_ever
 from nemo.utils import logging
 
 __all__ = ['ReadPastTakenBatches']

@@ -13,8 +13,8 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position
-from nemo.collections.asr.parts.loops.positions.sampled import SampledReader
+from nemo.core.loops.positions.reader import Batches, Position
+from nemo.core.loops.positions.sampled import SampledReader
 from nemo.core.utils.nested_datasets import inner_datasets, nested_datasets
 from nemo.core.utils.shallow_copy import shallow_copy
 

@@ -24,18 +24,18 @@ from torch.utils._pytree import tree_unflatten
 from torch.utils.data import DataLoader, DistributedSampler
 from typing_extensions import override
 
-from nemo.collections.asr.data.shard_shares import shard_lists
-from nemo.collections.asr.data.tarred_sets import tarred_sets
-from nemo.collections.asr.parts.loops.evaluation.even_steps import Filler, MatchedSteps, counting_for_nothing
-from nemo.collections.asr.parts.loops.evaluation.sharded_loaders import (
+from nemo.collections.common.data.lhotse.sampler_graph import StreamOrder, is_split, sampler_of, stages
+from nemo.collections.common.data.shard_shares import shard_lists
+from nemo.collections.common.data.tarred_sets import tarred_sets
+from nemo.core.loops.collectives import evaluates_apart, gather
+from nemo.core.loops.evaluation.even_steps import Filler, MatchedSteps, counting_for_nothing
+from nemo.core.loops.evaluation.sharded_loaders import (
     shard_map_loader,
     shard_tarred_loader,
     steps_per_rank,
     unsharded_lhotse_loader,
     unsharded_map_loader,
 )
-from nemo.collections.common.data.lhotse.sampler_graph import StreamOrder, is_split, sampler_of, stages
-from nemo.core.loops.collectives import evaluates_apart, gather
 
 __all__ = ['EvaluationShares', 'Limit']
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from nemo.collections.asr.parts.loops.positions.reader import Position, Reader
 from nemo.core.loops.collectives import numbers_by_rank
+from nemo.core.loops.positions.reader import Position, Reader
 from nemo.core.loops.rank_states import RankState, SavedStates
 from nemo.utils import logging
 

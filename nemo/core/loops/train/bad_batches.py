@@ -15,14 +15,14 @@ from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.loaders.guards import Guards
-from nemo.collections.asr.parts.loops.train.uneven_ranks import (
+from nemo.collections.common.data.bad_samples.counts import FEW, STAGES, Sample, Tally
+from nemo.core.loops.install import mixed_in
+from nemo.core.loops.loaders.guards import Guards
+from nemo.core.loops.train.uneven_ranks import (
     contributing_nothing,
     has_exact_length,
     repeats_for_ever,
 )
-from nemo.collections.common.data.bad_samples.counts import FEW, STAGES, Sample, Tally
-from nemo.core.loops.install import mixed_in
 
 __all__ = ['METRIC', 'SharedCounts', 'WatchedTraining']
 

@@ -12,7 +12,7 @@ from lightning.pytorch.trainer.connectors.data_connector import _DataConnector
 from lightning.pytorch.trainer.states import RunningStage
 from typing_extensions import override
 
-from nemo.collections.asr.data.shard_shares import shard_lists
+from nemo.collections.common.data.shard_shares import shard_lists
 from nemo.core.loops.collectives import evaluates_apart, ranks_can_work_alone
 from nemo.utils import logging, logging_mode
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from nemo.collections.asr.data.checked_audio import ManifestScreen
 from nemo.collections.common.data.bad_samples.checks import read_fault
 from nemo.collections.common.data.bad_samples.counts import DECODED, Sample
+from nemo.collections.common.data.checked_audio import ManifestScreen
 from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members, reject_missing_rows
 from nemo.collections.common.parts.preprocessing.manifest import file_id_of
 from nemo.utils import logging

@@ -12,12 +12,12 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.positions.endless import EndlessCutsReader, MixedSetsReader
-from nemo.collections.asr.parts.loops.positions.lhotse import LhotseReader
-from nemo.collections.asr.parts.loops.positions.lhotse_workers import LhotseWorkersReader
-from nemo.collections.asr.parts.loops.positions.plain import PlainReader
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position, Reader, Run
-from nemo.collections.asr.parts.loops.positions.tarred import TarredReader
+from nemo.core.loops.positions.endless import EndlessCutsReader, MixedSetsReader
+from nemo.core.loops.positions.lhotse import LhotseReader
+from nemo.core.loops.positions.lhotse_workers import LhotseWorkersReader
+from nemo.core.loops.positions.plain import PlainReader
+from nemo.core.loops.positions.reader import Batches, Position, Reader, Run
+from nemo.core.loops.positions.tarred import TarredReader
 from nemo.core.utils.random_streams import StreamStates
 
 __all__ = ['ThroughTracker', 'Tracker', 'reader_for']

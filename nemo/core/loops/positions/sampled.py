@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position, Reader, Run, until_exhausted
+from nemo.core.loops.positions.reader import Batches, Position, Reader, Run, until_exhausted
 
 __all__ = ['SampledReader']
 

@@ -16,8 +16,6 @@ from lhotse.dataset.dataloading import resolve_seed
 from lhotse.dataset.sampling.base import CutSampler
 from torch.utils.data import DataLoader
 
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position, Run, until_exhausted
-from nemo.collections.asr.parts.loops.positions.sampled import SampledReader
 from nemo.collections.common.data.lhotse.bookmarks import Bookmarks
 from nemo.collections.common.data.lhotse.sampler_graph import is_split, repeats, stages
 from nemo.collections.common.data.lhotse.sampler_state import (
@@ -26,6 +24,8 @@ from nemo.collections.common.data.lhotse.sampler_state import (
     manifest_sizes,
     transform_generators,
 )
+from nemo.core.loops.positions.reader import Batches, Position, Run, until_exhausted
+from nemo.core.loops.positions.sampled import SampledReader
 from nemo.core.utils.random_streams import mixed_seed
 from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import logging

@@ -13,9 +13,6 @@ from lhotse.dataset import IterableDatasetWrapper
 from lhotse.dataset.dataloading import resolve_seed
 from torch.utils.data import DataLoader, get_worker_info
 
-from nemo.collections.asr.parts.loops.positions.lhotse import LhotseReader, is_lhotses_own, is_shuffled, sampler_layout
-from nemo.collections.asr.parts.loops.positions.reader import Position, Run, until_exhausted
-from nemo.collections.asr.parts.loops.positions.workers import END, Place, WorkerPasses, WorkersReader
 from nemo.collections.common.data.lhotse.sampler_graph import repeats
 from nemo.collections.common.data.lhotse.sampler_state import (
     SamplerState,
@@ -23,6 +20,9 @@ from nemo.collections.common.data.lhotse.sampler_state import (
     manifest_sizes,
     transform_generators,
 )
+from nemo.core.loops.positions.lhotse import LhotseReader, is_lhotses_own, is_shuffled, sampler_layout
+from nemo.core.loops.positions.reader import Position, Run, until_exhausted
+from nemo.core.loops.positions.workers import END, Place, WorkerPasses, WorkersReader
 from nemo.core.utils.random_streams import mixed_seed, reseed
 
 __all__ = ['LhotseWorkersReader']

@@ -24,10 +24,10 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
-from nemo.collections.asr.data.shard_shares import ShardList
-from nemo.collections.asr.data.tarred_sets import with_tarred_sets_replaced
-from nemo.collections.asr.parts.loops.evaluation.even_steps import Filler, Sizes, rank_batches
 from nemo.collections.common.data.lhotse.sampler_graph import rebuilt, sampler_of, single_pass
+from nemo.collections.common.data.shard_shares import ShardList
+from nemo.collections.common.data.tarred_sets import with_tarred_sets_replaced
+from nemo.core.loops.evaluation.even_steps import Filler, Sizes, rank_batches
 from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import webdataset as wds
 

@@ -20,9 +20,9 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection
 from torchmetrics import Metric
 
-from nemo.collections.asr.parts.loops.evaluation.gather import pop_step_results
-from nemo.collections.asr.parts.loops.evaluation.outputs import StepOutputs, count_utterances
 from nemo.core.loops.collectives import numbers_by_rank
+from nemo.core.loops.evaluation.gather import pop_step_results
+from nemo.core.loops.evaluation.outputs import StepOutputs, count_utterances
 
 __all__ = [
     'Filler',

@@ -11,12 +11,12 @@ from lhotse.dataset import IterableDatasetWrapper
 from lhotse.dataset.dataloading import worker_init_fn
 from torch.utils.data import DataLoader
 
-from nemo.collections.asr.parts.loops.positions.lhotse import is_shuffled
-from nemo.collections.asr.parts.loops.positions.reader import Batches, Position, Reader, Run
-from nemo.collections.asr.parts.loops.positions.tarred import shard_shuffles
 from nemo.collections.common.data.dataset import CodeSwitchedDataset, ConcatDataset
 from nemo.collections.common.data.lhotse.sampler_graph import repeats, stages
 from nemo.collections.common.data.lhotse.sampler_state import SamplerState, Seed, transform_generators
+from nemo.core.loops.positions.lhotse import is_shuffled
+from nemo.core.loops.positions.reader import Batches, Position, Reader, Run
+from nemo.core.loops.positions.tarred import shard_shuffles
 from nemo.core.utils.nested_datasets import inner_datasets, nested_datasets
 from nemo.core.utils.random_streams import mixed_seed
 from nemo.utils import logging

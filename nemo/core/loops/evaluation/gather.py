@@ -26,8 +26,8 @@ from omegaconf import ListConfig
 from torch.nn.parallel import DistributedDataParallel
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.evaluation.outputs import Entry, StepOutputs, count_utterances, outputs_added
 from nemo.core.loops.collectives import evaluates_apart, gather
+from nemo.core.loops.evaluation.outputs import Entry, StepOutputs, count_utterances, outputs_added
 from nemo.core.loops.install import mixed_in
 from nemo.core.loops.local_metrics import metrics_on_this_rank
 from nemo.utils import logging

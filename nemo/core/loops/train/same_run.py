@@ -13,10 +13,10 @@ from lightning.pytorch.loops.fit_loop import _FitLoop
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.positions.resumption import Resumption, resumption
-from nemo.collections.asr.parts.loops.positions.tracker import Tracker
-from nemo.collections.asr.parts.loops.train.run_record import RunRecord, users_seed
+from nemo.core.loops.positions.resumption import Resumption, resumption
+from nemo.core.loops.positions.tracker import Tracker
 from nemo.core.loops.rank_states import RankState, SavedStates
+from nemo.core.loops.train.run_record import RunRecord, users_seed
 from nemo.core.utils.random_streams import StreamStates, mixed_seed, reseed
 from nemo.utils import logging
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from torch.utils.data import ChainDataset, DataLoader
 
-from nemo.collections.asr.data.audio_to_text import BucketingDataset
 from nemo.core.utils.nested_datasets import chained_datasets, nested_datasets
 from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import webdataset as wds
@@ -43,7 +42,7 @@ def with_tarred_sets_replaced(dataset: Any, replace: Callable[[Any], object]) ->
 def _read_in_turn(dataset: object) -> list[object]:
     if not _iterates_in_a_known_way(dataset):
         return []
-    return [dataset.wrapped_dataset] if isinstance(dataset, BucketingDataset) else chained_datasets(dataset)
+    return [dataset.wrapped_dataset] if hasattr(dataset, 'wrapped_dataset') else chained_datasets(dataset)
 
 
 def _is_one_pass_over_shards(dataset: object) -> bool:

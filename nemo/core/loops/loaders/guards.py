@@ -12,10 +12,10 @@ from lightning.pytorch.trainer.states import RunningStage
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 from typing_extensions import override
 
-from nemo.collections.asr.data.checked_audio import is_users_code, skip_outside_overrides
 from nemo.collections.common.data.bad_samples.counts import Tally
 from nemo.collections.common.data.bad_samples.policy import SampleGuard
 from nemo.collections.common.data.bad_samples.report import Report
+from nemo.collections.common.data.checked_audio import is_users_code, skip_outside_overrides
 from nemo.collections.common.data.lhotse.manifest_source import ManifestSource
 from nemo.collections.common.data.lhotse.sampler_graph import sampler_of, stages
 from nemo.core.utils.loader_setup import Purpose

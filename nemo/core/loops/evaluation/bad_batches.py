@@ -9,9 +9,9 @@ from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
 from torch.utils._pytree import tree_leaves
 from typing_extensions import override
 
-from nemo.collections.asr.parts.loops.loaders.guards import Guards
 from nemo.collections.common.data.bad_samples.counts import Tally
 from nemo.core.loops.collectives import evaluates_apart, gather
+from nemo.core.loops.loaders.guards import Guards
 
 __all__ = ['WatchedEvaluation']
 
