@@ -3,7 +3,7 @@ pipeline {
     agent { label 'linux' }
 
     options {
-        timeout(time: 4, unit: 'HOURS')
+        timeout(time: 8, unit: 'HOURS')
         disableConcurrentBuilds()
     }
 
@@ -25,14 +25,14 @@ pipeline {
         stage('Reproduce on stock') {
             steps { sh 'make reproduce' }
         }
-        stage('Slow tests, and each patch alone') {
+        stage('Slow tests, other versions, and each patch alone') {
             when {
                 anyOf {
                     triggeredBy 'TimerTrigger'
                     expression { params.VERIFY }
                 }
             }
-            steps { sh 'make test-all verify' }
+            steps { sh 'make test-all test-versions verify' }
         }
         stage('GPU') {
             when {

@@ -9,10 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 FORK := $(BIN)/python scripts/fork.py
 BUILD_INPUTS := setup.py CHANGELOG.md NOTICE requirements/upstream.sha256 $(wildcard scripts/forklib/*.py)
 BUILD_INPUTS += $(shell find patches)
-BENCHMARKS := $(addprefix benchmark-,loss joint ranks guards memory workers sources doctor stalls resume)
+BENCHMARKS := $(addprefix benchmark-,loss joint ranks guards memory workers sources doctor stalls resume import)
 
 .PHONY: install demo benchmark $(BENCHMARKS)
-.PHONY: test test-all test-gpu lint format typecheck reproduce verify lock
+.PHONY: test test-all test-gpu test-versions lint format typecheck reproduce verify lock
 .NOTPARALLEL:
 
 install: $(VENV)/.fork $(VENV)/.triton
@@ -54,6 +54,9 @@ test-all: install
 test-gpu: install
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
 	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+test-versions: install
+	$(BIN)/python scripts/versions.py --jobs $(JOBS) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

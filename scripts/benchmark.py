@@ -5,6 +5,7 @@ import importlib
 import sys
 
 MODULES = {name: name for name in ("loss", "ranks", "guards", "workers", "sources", "doctor", "stalls", "resume")}
+MODULES |= {"import": "imports"}
 MODULES |= {name: f"{name}.measure" for name in ("joint", "memory")}
 
 

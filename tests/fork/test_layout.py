@@ -13,6 +13,7 @@ from tests.collections.asr.ranks.layouts import Corpus
 from tests.collections.asr.ranks.models import build
 from tests.fork import released_names
 from tests.fork.made_up import ROOT
+from tests.fork.stock import on_stock
 from tests.multirank import run_ranks
 
 pytestmark = pytest.mark.integration
@@ -34,6 +35,18 @@ def broken_names():
 def test_every_released_name_imports_from_its_old_path_with_its_old_arguments():
     assert len(released_names.recorded()) > 600
     assert run_ranks(1, broken_names) == [[]]
+
+
+def names_of_packages():
+    """What importing the ASR collection leaves in each of NeMo's packages."""
+    importlib.import_module("nemo.collections.asr")
+    packages = {name: one for name, one in sys.modules.items() if name.startswith("nemo") and hasattr(one, "__path__")}
+    return {f"{name}.{member}" for name, one in packages.items() for member in dir(one) if member[0] != "_"}
+
+
+def test_packages_have_every_name_that_they_have_on_stock():
+    [ours], [theirs] = run_ranks(1, names_of_packages), run_ranks(1, names_of_packages, **on_stock())
+    assert len(theirs) > 1000 and theirs - ours == set()
 
 
 def test_every_module_lists_its_public_functions_and_classes():

@@ -5,6 +5,7 @@
 
 import mmap
 from collections import Counter
+from multiprocessing import get_all_start_methods
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def project(loaders: list[tuple[Plan, Any]], devices: int, process: int, spawns:
     findings = []
     for plan, config in loaders:
         workers = config.get('num_workers') or 0
-        method = config.get('multiprocessing_context') or ('spawn' if spawns else 'fork')
+        method = config.get('multiprocessing_context') or ('spawn' if spawns else get_all_start_methods()[0])
         parts['processes'] += devices * workers * (_FORKED_WORKER if method == 'fork' else process)
         parts['manifests'] += int(_SIZE_FACTOR * plan.held_bytes) + _BYTES_A_ROW_A_RANK * plan.held_rows * devices
         in_flight = 1 + workers * (1 + (config.get('prefetch_factor') or 2))

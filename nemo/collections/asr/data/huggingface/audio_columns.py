@@ -9,15 +9,15 @@ From version 4, ``datasets`` needs torchcodec and FFmpeg for that, and gives a d
 import io
 from typing import Any
 
-import datasets
 import soundfile
-from datasets.utils.file_utils import xopen
 
 __all__ = ['with_decoded_audio', 'without_decoding']
 
 
 def without_decoding(dataset: Any) -> Any:
     """Has the audio columns give the files as they are stored."""
+    import datasets  # slow to import, and few jobs use it
+
     if int(datasets.__version__.split('.')[0]) >= 4:
         for name, feature in (dataset.features or {}).items():
             if isinstance(feature, datasets.Audio):
@@ -27,6 +27,8 @@ def without_decoding(dataset: Any) -> Any:
 
 def with_decoded_audio(row: Any, audio_key: str, keeps_channels: bool) -> Any:
     """Gives the key's column its ``array`` and ``sampling_rate``. Channels are averaged, as ``datasets`` does."""
+    from datasets.utils.file_utils import xopen
+
     column = audio_key.partition('.')[0]
     stored = row.get(column)
     if not isinstance(stored, dict) or set(stored) != {'bytes', 'path'}:

@@ -27,7 +27,7 @@ from nemo.collections.common.data.lhotse.decoders import refuse_missing_decoder
 from nemo.collections.common.data.lhotse.empty_passes import CheckedPasses
 from nemo.collections.common.data.lhotse.manifest_source import ManifestSource, Row
 from nemo.collections.common.data.lhotse.row_audio import ROUNDING_SECONDS, RowSource
-from nemo.collections.common.data.lhotse.sampler_graph import stages
+from nemo.collections.common.data.lhotse.sampler_graph import source_attribute, stages
 from nemo.collections.common.data.tar_members import (
     LARGE,
     SHARD_FAULTS,
@@ -112,7 +112,8 @@ class LengthScreen:
                 note_folder_if_present(str(stage.path))
                 stage.opener = partial(_open_manifest, guard)
             elif isinstance(stage, lazy.LazyRepeater) and stage.times is None:
-                stage.iterator = CheckedPasses(stage.iterator, guard)
+                name = source_attribute(stage)
+                setattr(stage, name, CheckedPasses(getattr(stage, name), guard))
 
     def __call__(self, cut: Any) -> bool:
         guard = self.sample_guard

@@ -19,7 +19,18 @@ from lhotse.lazy import LazyInfiniteApproximateMultiplexer, LazyIteratorChain, L
 from nemo.core.utils.shallow_copy import shallow_copy
 from nemo.utils import logging, logging_mode
 
-__all__ = ['Loader', 'StreamOrder', 'is_split', 'rebuilt', 'repeats', 'sampler_of', 'single_pass', 'stages', 'unsplit']
+__all__ = [
+    'Loader',
+    'StreamOrder',
+    'is_split',
+    'rebuilt',
+    'repeats',
+    'sampler_of',
+    'single_pass',
+    'source_attribute',
+    'stages',
+    'unsplit',
+]
 
 
 Loader = TypeVar('Loader')
@@ -72,9 +83,16 @@ def single_pass(sampler: CutSampler) -> CutSampler:
         _keep_every_batch(stage)
         if isinstance(stage, LazyRepeater) and stage.times is None:
             stage.times = 1
-        return LazyIteratorChain(*stage.iterators) if isinstance(stage, LazyInfiniteApproximateMultiplexer) else stage
+        if isinstance(stage, LazyInfiniteApproximateMultiplexer):
+            return LazyIteratorChain(*getattr(stage, source_attribute(stage)))
+        return stage
 
     return rebuilt(sampler, once)
+
+
+def source_attribute(stage: object) -> str:
+    """Where a chain, a multiplexer or a repeater keeps what it reads. Lhotse 2 has renamed these attributes."""
+    return next(name for name in ('iterators', 'iterator', 'sources', 'source') if name in vars(stage))
 
 
 def repeats(stage: Any) -> bool:

@@ -16,7 +16,7 @@ from lhotse.dataset import DynamicBucketingSampler
 from lhotse.dataset.sampling.base import CutSampler
 from lhotse.lazy import LazyIteratorChain, LazyJsonlIterator
 
-from nemo.collections.common.data.lhotse.sampler_graph import stages
+from nemo.collections.common.data.lhotse.sampler_graph import source_attribute, stages
 from nemo.core.utils.random_streams import Generator, generators_in, set_state, state_of
 from nemo.utils import logging, logging_mode
 
@@ -48,8 +48,8 @@ class SamplerState:
         self._seeds = [(stage, name) for stage, name, _ in found]
         self._given, self._last_set = [seed for *_, seed in found], [seed for *_, seed in found]
         chains = [stage for stage in self._stages if isinstance(stage, LazyIteratorChain) and stage.shuffle_iters]
-        # Each pass shuffles a chain's list in place. With 'trng', any list is as good as another to start from.
-        self._chains = [(chain, sorted(chain.iterators, key=_path), self._given_seed(chain)) for chain in chains]
+        # In Lhotse 1, each pass shuffles a chain's list in place. With 'trng', any list will do to start from.
+        self._chains = [(chain, sorted(_chained(chain), key=_path), self._given_seed(chain)) for chain in chains]
 
     @property
     def given_seeds(self) -> list[Seed]:
@@ -87,7 +87,7 @@ class SamplerState:
         for (stage, name, _), count in zip(self._counters(), carried['counters'], strict=False):
             setattr(stage, name, count)
         for (chain, ordered, _), order in zip(self._chains, carried['chains'], strict=False):
-            chain.iterators = [ordered[index] for index in order or range(len(ordered))]
+            setattr(chain, source_attribute(chain), [ordered[index] for index in order or range(len(ordered))])
         for stage, bins in zip(self._bucketing(), carried['bins'], strict=False):
             stage.duration_bins = [tuple(one) if isinstance(one, list) else one for one in bins]
         for name, generator in transform_generators(self.sampler).items():
@@ -120,10 +120,14 @@ class SamplerState:
         return [stage for stage in self._stages if isinstance(stage, DynamicBucketingSampler)]
 
 
+def _chained(chain: LazyIteratorChain) -> list[Any]:
+    return list(getattr(chain, source_attribute(chain)))
+
+
 def _path(source: object) -> str:
     return str(getattr(source, 'path', ''))
 
 
 def _order(chain: LazyIteratorChain, ordered: list[Any]) -> list[int]:
     indices = {id(source): index for index, source in enumerate(ordered)}
-    return [indices[id(source)] for source in chain.iterators]
+    return [indices[id(source)] for source in _chained(chain)]
