@@ -18,12 +18,16 @@ ROOT = Path(__file__).resolve().parents[1]
 PYTHONS = {"oldest": "3.10", "newest": "3.14"}
 SHOWN = ["torch", "lightning", "lhotse", "numpy", "librosa", "numba", "torchmetrics", "datasets", "onnx"]
 TEST_TOOLS = ["pytest>=8.4", "pytest-xdist", "psutil"]
-LOSS = "tests/collections/asr/transducer_loss"
+LOOPS, LOSS = "tests/collections/asr/loops", "tests/collections/asr/transducer_loss"
 TESTS = [
+    "tests/fork/test_whole_recipe.py",
     "tests/core/test_without_torchscript.py",
     "tests/core/test_deferred_imports.py",
-    "tests/collections/asr/loops/evaluation/test_evaluation_shares.py",
-    "tests/collections/asr/loops/train/test_resumed_cuts.py",
+    # Those that reach into Lhotse's iterators.
+    f"{LOOPS}/evaluation/test_evaluation_shares.py::test_each_utterance_is_scored_once_in_a_random_order",
+    f"{LOOPS}/train/test_resumed_cuts.py::test_sharded_manifests_keep_their_order",
+    "tests/collections/common/bad_samples/test_machine_faults.py::test_no_source_leaves_a_mix_unannounced",
+    "tests/doctor/test_recipe_data.py",
     *(f"{LOSS}/test_{name}.py" for name in ("lattice_loss", "lattice_in_models", "tiled_joint", "kernels")),
 ]
 
@@ -66,9 +70,8 @@ def make_environment(end: str, folder: Path, wheel: Path) -> Path:
 
 
 def passes(python: Path, jobs: int) -> bool:
-    runs = [["tests/fork/test_whole_recipe.py"], [f"-n{jobs}", "--without-slow", *TESTS]]
-    statuses = [subprocess.run([str(python), "-m", "pytest", "-q", *run], cwd=ROOT).returncode for run in runs]
-    return not any(statuses)
+    command = [str(python), "-m", "pytest", "-q", f"-n{jobs}", "-k", "not _gpu", *TESTS]
+    return subprocess.run(command, cwd=ROOT).returncode == 0
 
 
 def main() -> int:
