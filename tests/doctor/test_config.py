@@ -82,14 +82,15 @@ def test_unread_keys_get_the_nearest_real_one(corpus, tmp_path):
     lhotse = corpus.lhotse(4, shuffle_n=9, trim_silence=False)
     sections = {'train_ds': classic, 'validation_ds': lhotse, 'other': '${model.train_ds.mine}'}
     (answer,) = doctor(call(tmp_path, '+model.validation_ds.max_durtion=3', **sections))
-    assert {fault['where'].removeprefix('model.'): fault.get('nearest') for fault in answer.found()} == {
+    assert [fault['where'] for fault in answer.found()] == ['model.train_ds.tarred_audio_filepaths']
+    assert {note['where'].removeprefix('model.'): note['nearest'] for note in answer.found('note')} == {
         'train_ds.num_worker': 'num_workers',
         'train_ds.batch_duration': None,
-        'train_ds.tarred_audio_filepaths': None,
+        'train_ds.use_bucketing': None,
+        'validation_ds.trim_silence': None,
         'validation_ds.shuffle_n': 'shuffle_buffer_size',
         'validation_ds.max_durtion': 'max_duration',
     }
-    assert [note['where'].rpartition('.')[2] for note in answer.found('note')] == ['use_bucketing', 'trim_silence']
 
 
 def test_what_the_job_supplies_is_no_fault(corpus, tmp_path):

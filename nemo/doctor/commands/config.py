@@ -1,7 +1,7 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""A recipe's loader keys that nothing reads, how its data falls on ranks, and the host memory that it needs."""
+"""What would stop a recipe at its start, how its data falls on ranks, and the host memory that it needs."""
 
 import argparse
 from collections.abc import Iterator

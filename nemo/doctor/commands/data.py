@@ -16,7 +16,13 @@ __all__ = ['add_arguments', 'run']
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's options."""
     add = parser.add_argument
-    add('manifests', nargs='+', metavar='MANIFEST', help="a file, or a pattern such as 'manifest_{0..511}.json'")
+    add(
+        'manifests',
+        nargs='+',
+        metavar='RECIPE|MANIFEST',
+        help="a recipe's YAML file, then its overrides. Or NeMo manifests, as files or patterns such as "
+        "'manifest_{0..511}.json'; Lhotse's cut manifests; Shar folders; input_cfg files",
+    )
     add(
         '--tars',
         nargs='+',
@@ -29,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--tokenizer', metavar='PATH', help="a SentencePiece model, its folder or a .nemo file: also check the tokens")
     add('--write-clean', metavar='OUT', help="write the lines without faults to this file")
     add('--jobs', type=_positive, default=_cores(), help="the number of processes (default: %(default)s)")
-    add = parser.add_argument_group("as in the recipe").add_argument
+    add = parser.add_argument_group("for manifests that are named without their recipe").add_argument
     add('--min-duration', type=float, metavar='SECONDS')
     add('--max-duration', type=float, metavar='SECONDS')
     add('--channel-selector', type=_channel, metavar='average|INDEX')
     add('--ctc-subsampling', type=_positive, default=1, metavar='FACTOR', help="for a model with a CTC loss")
-    add('--lhotse', action='store_true', help="match rows and tar members as Lhotse does, and honour _skipme")
+    add('--lhotse', action='store_true', help="read NeMo manifests as use_lhotse=true does")
     add('--skip-missing-manifest-entries', action='store_true', help="with --lhotse, allow members without a row")
 
 

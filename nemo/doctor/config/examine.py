@@ -14,7 +14,8 @@ from nemo.doctor.config.keys import unread_keys
 from nemo.doctor.config.lhotse_plan import lhotse_plan
 from nemo.doctor.config.memory import GIB, own_size, project
 from nemo.doctor.config.plan import Plan
-from nemo.doctor.config.recipe import Ranks, one_line, sections_of, separate_sets
+from nemo.doctor.config.recipe import Ranks, one_line, sections_of, separate_sets, split_of
+from nemo.doctor.config.rehearsal import Job, rehearse
 from nemo.doctor.quiet import caught_warnings
 from nemo.doctor.report import NOTE, Finding, Report, table
 
@@ -43,9 +44,12 @@ def examine(recipe: DictConfig, devices: int | None, nodes: int | None, node_gib
                 loaders.append((plan := _plan(part_name, part, ranks, trainer), part))
                 findings += plan.findings
 
+    plans = [plan for plan, _ in loaders]
+    sections = [_section(recipe, key, findings) for key in ('exp_manager', 'model.optim')]
+    findings += rehearse(Job(DictConfig(trainer), sections[0], sections[1], plans))
+
     limit = int(node_gib * GIB) if node_gib else memory_limit()
     memory = project(loaders, ranks.devices, process, 'spawn' in str(trainer.get('strategy')), limit)
-    plans = [plan for plan, _ in loaders]
     shown = ('name', 'kind', 'utterances', 'shards', 'batches', 'is_estimate', 'remark')
     facts = {**ranks._asdict(), 'loaders': [{key: vars(plan)[key] for key in shown} for plan in plans]}
     return Report(facts | memory.facts, [*_lines(plans, ranks), *memory.lines], [*findings, *memory.findings])
@@ -60,6 +64,11 @@ def _resolved(name: str, section: Any, findings: list[Finding]) -> Any:
         return None
 
 
+def _section(recipe: DictConfig, key: str, findings: list[Finding]) -> DictConfig | None:
+    section = OmegaConf.select(recipe, key, throw_on_resolution_failure=False)
+    return _resolved(key, section, findings) if isinstance(section, DictConfig) else None
+
+
 def _count(trainer: Any, key: str, findings: list[Finding]) -> int:
     value = trainer.get(key, 1 if key == 'num_nodes' else 'auto')
     if isinstance(value, ListConfig) or ',' in str(value):
@@ -72,7 +81,7 @@ def _count(trainer: Any, key: str, findings: list[Finding]) -> int:
 
 
 def _plan(name: str, config: Any, ranks: Ranks, trainer: Any) -> Plan:
-    split = name.rpartition('.')[2].partition('_ds')[0]
+    split = split_of(name)
     token = current_purpose.set(Purpose(split, 'skip' if split == 'train' else None, frame_seconds=0.01))
     try:
         with caught_warnings() as warnings:

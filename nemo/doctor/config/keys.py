@@ -1,7 +1,7 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
-"""Finds a data set's keys that its loader doesn't read."""
+"""Finds a data set's keys that its loader doesn't read. The job runs without them, so they are notes."""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -10,7 +10,7 @@ from typing import Any
 
 from nemo.collections.common.data.lhotse.dataloader import LhotseDataLoadingConfig
 from nemo.collections.common.data.worker_settings import WORKER_KEYS
-from nemo.doctor.report import FAULT, NOTE, Finding
+from nemo.doctor.report import NOTE, Finding
 
 __all__ = ['CLASSIC', 'LHOTSE', 'unread_keys']
 
@@ -59,24 +59,18 @@ def unread_keys(name: str, config: dict[str, Any], recipe_text: str) -> Iterator
         if is_lhotse and config.get('multi_config') and isinstance(value, dict) and key not in read:
             yield from unread_keys(f'{name}.{key}', value | {'use_lhotse': True}, recipe_text)
         elif key not in read and f'.{key}}}' not in recipe_text:
-            yield _unread(f'{name}.{key}', str(key), value, is_lhotse)
+            yield _unread(f'{name}.{key}', str(key), is_lhotse)
     if not is_lhotse and config.get('tarred_audio_filepaths') and not config.get('is_tarred'):
         yield Finding(f'{name}.tarred_audio_filepaths', "it is read only with is_tarred", "Set is_tarred=true.")
 
 
-def _unread(where: str, key: str, value: Any, is_lhotse: bool) -> Finding:
+def _unread(where: str, key: str, is_lhotse: bool) -> Finding:
     if key in CLASSIC | LHOTSE:
         nearest = _NEAREST_IN_LHOTSE.get(key) if is_lhotse else None
         cause = "Lhotse's loader doesn't read it" if is_lhotse else "only Lhotse's loader reads it"
         fix = "Remove it." if is_lhotse else "Remove it, or set use_lhotse=true."
-        # Recipes list the other loader's keys with values that ask for nothing.
-        level = FAULT if value and key not in ('is_tarred', 'shard_manifests') else NOTE
     else:
         nearest = next(iter(get_close_matches(key, sorted(LHOTSE if is_lhotse else CLASSIC), 1)), None)
-        cause, fix, level = (
-            "nothing in NeMo's ASR loaders reads it",
-            "Remove it, unless your own code reads it.",
-            FAULT,
-        )
+        cause, fix = "nothing in NeMo's ASR loaders reads it", "Remove it, unless your own code reads it."
     fix = f"The nearest key that is read is {nearest}. Use that, or remove this one." if nearest else fix
-    return Finding(where, cause, fix, level, {'nearest': nearest})
+    return Finding(where, cause, fix, NOTE, {'nearest': nearest})

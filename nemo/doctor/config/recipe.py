@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from nemo.doctor.report import WrongCall
 
-__all__ = ['SECTIONS', 'Ranks', 'load_recipe', 'one_line', 'sections_of', 'separate_sets']
+__all__ = ['SECTIONS', 'Ranks', 'load_recipe', 'one_line', 'sections_of', 'separate_sets', 'split_of']
 
 
 SECTIONS = ('train_ds', 'validation_ds', 'test_ds')
@@ -73,6 +73,11 @@ def separate_sets(name: str, config: DictConfig) -> list[tuple[str, Any]]:
     if OmegaConf.is_list(paths) and all(isinstance(path, str) and os.path.exists(path) for path in paths):
         return [(f'{name}[{n}]', DictConfig({**config, 'manifest_filepath': path})) for n, path in enumerate(paths)]
     return [(name, config)]
+
+
+def split_of(name: str) -> str:
+    """train, validation or test, from a loader's name."""
+    return next(section for section in SECTIONS if section in name).removesuffix('_ds')
 
 
 def one_line(message: object) -> str:

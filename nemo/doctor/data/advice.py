@@ -4,7 +4,7 @@
 """Says what to change for each of the guard's causes."""
 
 from nemo.doctor.data.results import SKIPPED, STOPS, USED, Fault
-from nemo.doctor.report import Finding
+from nemo.doctor.report import FAULT, Finding
 
 __all__ = ['advised', 'located']
 
@@ -12,7 +12,7 @@ __all__ = ['advised', 'located']
 _CONSEQUENCES = {
     SKIPPED: "Training skips it.",
     USED: "Training uses it as it is.",
-    STOPS: "Training can't go past it.",
+    STOPS: "The job can't go past it.",
 }
 # By a phrase of the cause.
 _FIXES = {
@@ -25,8 +25,11 @@ _FIXES = {
     "too short to featurise": "Remove the row, or set min_duration.",
     "no max_duration allows": "Cut the recording into segments, or set max_duration.",
     "the transcript is not text": "Give the row a string as its text.",
+    "has no transcript": "Add its text, or write an empty one if it has no speech.",
+    "the segment has no duration": "Add its duration, unless it does run to the end.",
+    "needs the program": "Install it on every node, or convert the file to WAV or FLAC.",
     "tokens don't fit": "Check that the transcript belongs to this audio, or remove the row.",
-    "channel_selector": "Set channel_selector in the recipe and --channel-selector here, or convert the file to mono.",
+    "channel_selector": "Set channel_selector in the recipe, or convert the file to mono.",
     "can't be read to the end": "Copy or build the shard again.",
     "not in ": "Build the shards again, or remove the row. For Lhotse's -sub rows, add --lhotse.",
     "no row names this member": "Add its row, or set skip_missing_manifest_entries in the recipe and here.",
@@ -36,13 +39,13 @@ _FIXES = {
 }
 
 
-def advised(fault: Fault) -> Finding:
+def advised(fault: Fault, level: str = FAULT) -> Finding:
     """The fault, with what to do."""
     fix = next((fix for phrase, fix in _FIXES.items() if phrase in fault.cause), "Mend or remove the row.")
     line = fault.place.line if fault.place else None
     details = {'file': fault.file, 'line': line, 'audio_filepath': fault.audio_filepath, 'action': fault.action}
     where = located(fault.file, line, fault.audio_filepath)
-    return Finding(where, fault.cause, f"{_CONSEQUENCES[fault.action]} {fix}", details=details)
+    return Finding(where, fault.cause, f"{_CONSEQUENCES[fault.action]} {fix}", level, details)
 
 
 def located(file: str, line: int | None, audio: str | None) -> str:

@@ -14,11 +14,13 @@ from math import inf
 from typing import Any, NamedTuple
 
 from nemo.collections.asr.data.audio_to_text import VALID_FILE_FORMATS
-from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
 from nemo.collections.asr.parts.preprocessing.multichannel import refuse_multichannel
-from nemo.collections.common.data.bad_samples.counts import Sample
-from nemo.collections.common.data.bad_samples.policy import SampleGuard
+from nemo.collections.common.data.bad_samples.counts import BadSampleError, Sample
+from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually
 from nemo.collections.common.data.checked_audio import ManifestScreen, guarded_audio
+from nemo.collections.common.data.lhotse.checked_audio import DROPPED_BY_LHOTSE
+from nemo.collections.common.data.lhotse.checked_cuts import RowScreen
+from nemo.collections.common.data.lhotse.manifest_source import Row
 from nemo.collections.common.data.tar_members import SHARD_FAULTS, Member, members
 from nemo.collections.common.manifest.durations import header_seconds, is_usable_duration
 from nemo.collections.common.manifest.load import parse_as_usual, tokens_of
@@ -26,14 +28,13 @@ from nemo.collections.common.manifest.rows import parsed_row
 from nemo.collections.common.manifest.text import ManifestError
 from nemo.collections.common.parts.preprocessing.manifest import file_id_of
 from nemo.core.utils.loader_setup import Purpose
-from nemo.doctor.data.headers import HeaderFeaturizer
+from nemo.doctor.data.decoders import featurizer_for
 from nemo.doctor.data.results import SKIPPED, STOPS, USED, Fault, Place, Results, TarredRow, sample_at
 from nemo.doctor.shard_names import number_in
 
-__all__ = ['Checker', 'Entry', 'Settings']
+__all__ = ['Checker', 'Entry', 'Settings', 'raw_row']
 
 
-_TRAINING = Purpose('train', 'skip', frame_seconds=0.01)
 _EXTENSIONS = {f'.{name}' for name in VALID_FILE_FORMATS.split(';')}
 _SEGMENT_SUFFIX = re.compile(r'-sub\d+(?=(\.\w+)?$)')
 _ENDLESS = (stat.S_IFIFO, stat.S_IFCHR)
@@ -46,11 +47,14 @@ class Settings:
     decode: bool
     min_duration: float | None
     max_duration: float | None
-    channel_selector: str | int | None
+    channel_selector: str | int | tuple[int, ...] | None
     ctc_subsampling: int
     lhotse: bool
     skip_missing_manifest_entries: bool
     tokenizer: Any
+    split: str = 'train'
+    on_bad_sample: str | None = None
+    text_field: str = 'text'
 
 
 class Entry(NamedTuple):
@@ -68,6 +72,24 @@ class _Screen(ManifestScreen):
         return sample_at(row_id[0], row_id[1], audio_file)
 
 
+class _Guard(SampleGuard):
+    """Goes on past what would end the job, and knows what Lhotse leaves out even in evaluation."""
+
+    lhotse_drops: str | None = None  # words of a cause, besides its errors in decoding
+
+    def rejects(
+        self, sample: Sample, cause: str, stage: str, usually: Usually = Usually.FAILS, error: Exception | None = None
+    ) -> bool:
+        if self.lhotse_drops and (self.lhotse_drops in cause or isinstance(error, DROPPED_BY_LHOTSE)):
+            usually = Usually.SKIPPED
+        try:
+            return bool(super().rejects(sample, cause, stage, usually, error))
+        except BadSampleError:
+            results: Any = self.ledger
+            results.add_fault(sample, STOPS, cause)
+            return True
+
+
 class Checker:
     """Takes a data set's place before ``guarded_audio``, for one piece of work."""
 
@@ -75,10 +97,16 @@ class Checker:
         self._settings, self.results = settings, Results()
         self._least = -inf if settings.min_duration is None else settings.min_duration
         self._most = inf if settings.max_duration is None else settings.max_duration
-        self.featurizer = WaveformFeaturizer(sample_rate=None) if settings.decode else HeaderFeaturizer()
+        self.featurizer = featurizer_for(settings.lhotse, settings.decode)
         self.manifest_screen = _Screen(settings.min_duration, settings.max_duration, tarred)
         config = {'max_duration': settings.max_duration, 'max_bad_fraction': 1, 'io_retry_seconds': 0}
-        guard: Any = SampleGuard(config, _TRAINING)
+        # With the checks off, a bad sample does what it does on stock, which is mostly to raise.
+        policy = 'error' if settings.on_bad_sample in ('off', False) else settings.on_bad_sample
+        purpose = Purpose(settings.split, 'skip' if settings.split == 'train' else None, frame_seconds=0.01)
+        guard: Any = _Guard(config | {'on_bad_sample': policy}, purpose)
+        guard.reads_text = True
+        if settings.lhotse:
+            guard.lhotse_drops = "can't be decoded" if tarred else "past the end"
         guard.ledger, guard.frames_per_token = self.results, settings.ctc_subsampling
         self.manifest_screen.sample_guard = guard
 
@@ -88,12 +116,12 @@ class Checker:
             self.results.rows['all'] += 1
             audio, line = '', place.line
             try:
-                if self._settings.lhotse and '_skipme' in text and _raw(line, text, manifest).get('_skipme'):
-                    item = {'audio_file': _raw(line, text, manifest).get('audio_filepath', ''), 'skip': True}
+                if self._settings.lhotse and '_skipme' in text and raw_row(line, text, manifest).get('_skipme'):
+                    item = {'audio_file': raw_row(line, text, manifest).get('audio_filepath', ''), 'skip': True}
                 else:
                     item = parsed_row(line, text, manifest, lambda row: parse_as_usual(row, manifest))
                 audio, item['id'] = item['audio_file'], (manifest, place)
-                entry = self._entry(item)
+                entry = self._entry(item, text)
                 if self.manifest_screen.is_tarred:
                     self.results.waiting.append(self._tarred_row(item, text, entry))
                 elif entry is not None:
@@ -121,8 +149,8 @@ class Checker:
             )
         return self.results
 
-    def _entry(self, item: dict[str, Any]) -> Entry | None:
-        audio, screen = item['audio_file'], self.manifest_screen
+    def _entry(self, item: dict[str, Any], text: str) -> Entry | None:
+        audio, listed, screen = item['audio_file'], item.get('duration'), self.manifest_screen
         if item.get('skip') or self._is_filtered(item['duration']):
             self.results.rows['filtered'] += 1
             return None
@@ -135,14 +163,27 @@ class Checker:
                 cause = "it is a pipe or a device, on which a loader would wait"
                 self.results.add_fault(screen.sample(item['id'], audio), STOPS, cause)
                 return None
-        if not screen.passes(item):
+        if (self._settings.lhotse and not self._has_lhotses_text(item, text)) or not screen.passes(item):
             return None
         if item['duration'] is not None and not self._least <= item['duration'] <= self._most:  # as the header has it
             self.results.rows['filtered'] += 1
             return None
         tokenizer = self._settings.tokenizer
-        tokens = tokens_of(item, tokenizer) if tokenizer else item['token_labels'] or []
+        if (tokens := tokens_of(item, tokenizer) if tokenizer else item['token_labels'] or []) is None:
+            screen.note_unparsed(item['id'], audio)
+            return None
+        if not self._settings.lhotse:
+            screen.remark_on(item, listed, text)
         return Entry(item['id'], audio, item['duration'], item['offset'], tokens)
+
+    def _has_lhotses_text(self, item: dict[str, Any], text: str) -> bool:
+        (manifest, place), field = item['id'], self._settings.text_field
+        row = Row(raw_row(place.line, text, manifest))
+        row.manifest, row.line = manifest, place
+        item['text'] = row.get(field) or ''
+        screen = RowScreen(self.manifest_screen.sample_guard)
+        screen.remark_on_segment(row, item['audio_file'], row.get('offset'), row.get('duration'))
+        return not screen.rejects_text(row, item['audio_file'], field)
 
     def _is_filtered(self, duration: Any) -> bool:
         return is_usable_duration(duration) and not self._least <= duration <= self._most
@@ -152,7 +193,7 @@ class Checker:
         if not self._settings.lhotse:
             shard = None if item['shard_id'] is None else str(item['shard_id'])
             return TarredRow(file_id_of(item['audio_file']), manifest, place, shard, entry)
-        row = _raw(place.line, text, manifest)
+        row = raw_row(place.line, text, manifest)
         shard = str(row['shard_id']) if 'shard_id' in row else number_in(manifest)
         key = f"{shard}/{_SEGMENT_SUFFIX.sub('', row.get('audio_filepath', ''))}"
         return TarredRow(key, manifest, place, shard, entry)
@@ -175,9 +216,9 @@ class Checker:
         results, known = self.results, len(self.results.faults)
         options = {'offset': entry.offset or 0, 'duration': entry.duration}
         audio = guarded_audio(self, entry, source, channel_selector=self._settings.channel_selector, **options)
+        sample = sample_at(*entry.id, entry.audio_file)
         if self._settings.lhotse and audio is not None and audio.ndim > 1:
-            cause = f"it has {audio.shape[1]} channels and no channel_selector, so a batch with no mono file will fail"
-            results.add_fault(sample_at(*entry.id, entry.audio_file), USED, cause)
+            self._note_channels(sample, audio.shape[1])
         else:
             refuse_multichannel(audio)
         if len(results.faults) > known:
@@ -185,10 +226,17 @@ class Checker:
         if audio is None:
             results.rows['filtered'] += 1
             return
-        seconds = entry.duration or header_seconds(source, entry.offset)
-        results.add_utterance(seconds)
+        self._count(sample, entry.duration or header_seconds(source, entry.offset), entry.text_tokens)
+
+    def _note_channels(self, sample: Sample, channels: int) -> None:
+        if channels > 1:
+            cause = f"it has {channels} channels and no channel_selector, so a batch with no mono file will fail"
+            self.results.add_fault(sample, USED, cause)
+
+    def _count(self, sample: Any, seconds: float, tokens: list[int]) -> None:
+        self.results.add_utterance(seconds)
         if self._settings.tokenizer:
-            results.token_rates.append((*entry.id, str(entry.audio_file), len(entry.text_tokens) / seconds))
+            self.results.token_rates.append((*sample, len(tokens) / seconds))
 
     def _stops(self, manifest: str, place: Place, audio: Any, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}"
@@ -197,7 +245,8 @@ class Checker:
         self.results.add_fault(sample_at(manifest, place, audio), STOPS, cause)
 
 
-def _raw(line: int, text: str, manifest: str) -> Any:
+def raw_row(line: int, text: str, manifest: str) -> Any:
+    """A row's own keys."""
     return parsed_row(line, text, manifest, json.loads, verbatim=True)
 
 

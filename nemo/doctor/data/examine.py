@@ -7,8 +7,8 @@ import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields
 from itertools import chain
+from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,13 @@ from nemo.collections.common.data.bad_samples.counts import BadSampleError, Tall
 from nemo.collections.common.data.bad_samples.policy import SampleGuard
 from nemo.collections.common.manifest.durations import HOUR
 from nemo.doctor.data.advice import advised, located
-from nemo.doctor.data.checker import Settings
 from nemo.doctor.data.clean_manifest import check_target, write_clean
+from nemo.doctor.data.loaders import loaders_to_check
 from nemo.doctor.data.results import BIN_STARTS
 from nemo.doctor.data.scan import scan
-from nemo.doctor.data.sets import DataSet, data_sets
+from nemo.doctor.data.sets import DataSet
+from nemo.doctor.data.sources import Mix, Source, shares, sources_in
 from nemo.doctor.data.store import Totals
-from nemo.doctor.data.tokenizer import load_tokenizer
 from nemo.doctor.quiet import caught_warnings
 from nemo.doctor.report import NOTE, Finding, Report, WrongCall, table
 
@@ -40,22 +40,46 @@ def examine(options: argparse.Namespace) -> Iterator[Report]:
     if (options.min_duration or 0) > (float('inf') if options.max_duration is None else options.max_duration):
         raise WrongCall("--min-duration is above --max-duration, which leaves nothing to check.")
     with caught_warnings(), tempfile.TemporaryDirectory(prefix='nemo-doctor-') as name:
-        folder, sets = Path(name), data_sets(options.manifests, options.tars)
+        loaders, of_configs = loaders_to_check(options, folder := Path(name))
+        sources = [source for loader in loaders.values() for source in sources_in(loader)]
+        sets = [source.data for source in sources if source.data]
         if options.write_clean:
             check_target(options.write_clean, sets)
-        tokenizer = load_tokenizer(options.tokenizer, folder) if options.tokenizer else None
-        given: Any = vars(options) | {'tokenizer': tokenizer}
-        settings = Settings(*(given[field.name] for field in fields(Settings)))
         files = [file for data in sets for file in (*data.manifests, *data.tars)]
         with closing(Totals(folder, list(dict.fromkeys(files)))) as totals:
-            for number, data in enumerate(sets):
-                scan(data, settings, options.jobs, folder / f'rows-{number}.db', totals)
-            parts = [_token_rates(totals)] if tokenizer else []
-            parts += [_counts(sets, totals, options.decode), _durations(totals)]
+            for number, source in enumerate(sources):
+                _scan(source, options.jobs, folder / f'rows-{number}.db', totals)
+            parts = [_token_rates(totals)] if any(source.settings.tokenizer for source in sources) else []
+            parts += [_counts(sets, totals, options.decode), _sources(loaders), _durations(totals)]
             parts += [_clean(options.write_clean, sets[0], totals)] if options.write_clean else []
             facts = {key: value for part in parts for key, value in part.facts.items()}
-            findings = chain(map(advised, totals.faults()), *(part.findings for part in parts))
+            remarks = (advised(remark, NOTE) for listed in totals.remarks.values() for remark in listed)
+            findings = chain(of_configs, map(advised, totals.faults()), remarks, *(part.findings for part in parts))
             yield Report(facts, [line for part in parts for line in part.lines], findings)
+
+
+def _scan(source: Source, jobs: int, index: Path, totals: Totals) -> None:
+    if source.data:
+        utterances, milliseconds = totals.utterances_by_bin.total(), totals.milliseconds_by_bin.total()
+        scan(source.data, source.settings, jobs, index, totals)
+        source.utterances = totals.utterances_by_bin.total() - utterances
+        source.hours = (totals.milliseconds_by_bin.total() - milliseconds) / 1000 / HOUR
+
+
+def _sources(loaders: dict[str, Mix | Source]) -> Report:
+    facts, rows, notes = [], [], []
+    for loader, node in loaders.items():
+        for source, share in shares(node):
+            fact: dict[str, Any] = {'loader': loader, 'source': source.name, 'checked': bool(source.data)}
+            fact |= {'utterances': source.utterances, 'hours': source.hours, 'share': None if isnan(share) else share}
+            counts = (source.utterances, f'{source.hours:,.2f}') if source.data else ('-', '-')
+            facts.append(fact)
+            rows.append((loader, source.name, *counts, '-' if isnan(share) else f'{share:.1%}'))
+            if not source.data:
+                fix = "The doctor reads local NeMo manifests, Lhotse's cuts and Shar."
+                notes.append(Finding(loader, f"{source.name} was not checked", fix, NOTE))
+    lines = ['', *table(('Loader', 'Source', 'Good utterances', 'Hours', 'Share'), *rows)]
+    return Report({'sources': facts}, lines if any(loaders) and rows else [], notes)
 
 
 def _counts(sets: list[DataSet], totals: Totals, decoded: bool) -> Report:

@@ -25,8 +25,24 @@ class HeaderFeaturizer:
 
     sample_rate = None
 
+    def __init__(self, decoder: Any = None, endings: tuple[str, ...] = ('',)) -> None:
+        """``decoder`` gets the files that libsndfile can't open, and those whose names have none of the endings."""
+        self._decoder, self._endings = decoder, endings
+
     def process(self, source: Any, offset: float, duration: float | None, channel_selector: Any) -> torch.Tensor:
         """A list has one file for each channel."""
+        try:
+            if not isinstance(source, str) or source.lower().endswith(self._endings):
+                return self._from_header(source, offset, duration, channel_selector)
+        except soundfile.SoundFileError:
+            if self._decoder is None or not isinstance(source, str):
+                raise
+        audio: torch.Tensor = self._decoder.process(
+            source, offset=offset, duration=duration, channel_selector=channel_selector
+        )
+        return audio
+
+    def _from_header(self, source: Any, offset: float, duration: float | None, channel_selector: Any) -> torch.Tensor:
         channels = 0
         for part in source if isinstance(source, list) else [source]:
             with soundfile.SoundFile(part) as file:

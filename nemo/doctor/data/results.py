@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from nemo.collections.common.data.bad_samples.checks import NO_TEXT, OPEN_ENDED
 from nemo.collections.common.data.bad_samples.counts import Finding, Sample, Tally
 
 __all__ = ['BIN_STARTS', 'SKIPPED', 'STOPS', 'USED', 'Fault', 'Place', 'Results', 'TarredRow', 'sample_at']
@@ -55,6 +56,7 @@ class Results:
     """Also stands in for the guard's ledger."""
 
     faults: list[Fault] = field(default_factory=list)
+    remarks: list[Fault] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     rows: Counter[str] = field(default_factory=Counter)
     utterances_by_bin: Counter[int] = field(default_factory=Counter)
@@ -69,6 +71,8 @@ class Results:
         """Called by the guard."""
         self.tally.add(finding)
         self.add_fault(finding.sample, SKIPPED if finding.skipped else USED, finding.cause)
+        if finding.cause in (NO_TEXT, OPEN_ENDED):
+            self.remarks.append(self.faults.pop())
 
     def count_good(self, stage: str, count: int = 1) -> None:
         """Called by the guard."""

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from nemo.collections.common.data.bad_samples.counts import DECODED, Finding
 from nemo.collections.common.manifest.text import ManifestError
 from nemo.doctor.data.checker import Checker, Settings
+from nemo.doctor.data.cuts import CutChecker
 from nemo.doctor.data.pool import outcomes
 from nemo.doctor.data.results import STOPS, Fault, Place, Results, sample_at
 from nemo.doctor.data.sets import DataSet, placed_rows
@@ -42,7 +43,14 @@ class _Chunk(NamedTuple):
 
 def scan(data: DataSet, settings: Settings, jobs: int, index: Path, totals: Totals) -> None:
     """Adds to the totals. ``index`` is a new file for a tarred set's rows."""
-    size, work = sum(map(os.path.getsize, data.manifests)), partial(_check_chunk, settings, bool(data.tars))
+    if missing := [manifest for manifest in data.manifests if not os.path.isfile(manifest)]:
+        for manifest in missing:
+            totals.add_fault(Fault(manifest, None, None, STOPS, "the file is missing"))
+        return
+    if data.shar:
+        _scan_shards(tuple(data.manifests), partial(_check_shar, settings, data), jobs, totals)
+        return
+    size, work = sum(map(os.path.getsize, data.manifests)), partial(_check_chunk, settings, data)
     with closing(TarredRows(index)) as waiting:
         with _bar('Rows', size, unit='B', unit_scale=True) as bar:
             for chunk, results in outcomes(work, _chunks(data.manifests, totals), jobs, _Chunk.halves):
@@ -55,7 +63,7 @@ def scan(data: DataSet, settings: Settings, jobs: int, index: Path, totals: Tota
         if data.tars:
             waiting.finish()
             damaged = _scan_shards(data.tars, partial(_check_shard, settings, index), jobs, totals)
-            _report_unmet(waiting, data.tars, damaged, totals)
+            _report_unmet(waiting, data.tars, damaged, settings, totals)
 
 
 def _scan_shards(tars: tuple[str, ...], work: Any, jobs: int, totals: Totals) -> set[str]:
@@ -70,7 +78,9 @@ def _scan_shards(tars: tuple[str, ...], work: Any, jobs: int, totals: Totals) ->
     return damaged
 
 
-def _report_unmet(waiting: TarredRows, tars: tuple[str, ...], damaged: set[str], totals: Totals) -> None:
+def _report_unmet(
+    waiting: TarredRows, tars: tuple[str, ...], damaged: set[str], settings: Settings, totals: Totals
+) -> None:
     by_number = {number_in(url): url for url in tars}
     for row in waiting:
         if row.entry is None or totals.has('met', row.manifest, row.place):
@@ -81,7 +91,10 @@ def _report_unmet(waiting: TarredRows, tars: tuple[str, ...], damaged: set[str],
             cause = f"its shard can't be read to the end: {url!r}"
         results = Results()
         sample = sample_at(row.manifest, row.place, row.entry.audio_file)
-        results.add(Finding(sample, cause, True, DECODED, url in damaged))
+        if settings.on_bad_sample == 'error':
+            results.add_fault(sample, STOPS, cause)
+        else:
+            results.add(Finding(sample, cause, True, DECODED, url in damaged))
         totals.add(results)
 
 
@@ -107,9 +120,15 @@ def _chunks(manifests: list[str], totals: Totals) -> Iterator[_Chunk]:
         yield _Chunk(manifest, rows, os.path.getsize(manifest) - position)
 
 
-def _check_chunk(settings: Settings, tarred: bool, chunk: _Chunk) -> Results:
+def _check_chunk(settings: Settings, data: DataSet, chunk: _Chunk) -> Results:
     torch.set_num_threads(1)
-    return Checker(settings, tarred).check_rows(chunk.manifest, chunk.rows)
+    checker = CutChecker(settings) if data.has_cuts else Checker(settings, bool(data.tars))
+    return checker.check_rows(chunk.manifest, chunk.rows)
+
+
+def _check_shar(settings: Settings, data: DataSet, cuts: str) -> Results:
+    torch.set_num_threads(1)
+    return CutChecker(settings).check_shar(data.shar[data.manifests.index(cuts)])
 
 
 def _check_shard(settings: Settings, index: Path, url: str) -> Results:

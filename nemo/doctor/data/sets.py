@@ -17,7 +17,7 @@ from nemo.doctor.data.results import Place
 from nemo.doctor.report import WrongCall
 from nemo.doctor.shard_names import expanded
 
-__all__ = ['DataSet', 'data_sets', 'first_row', 'placed_rows']
+__all__ = ['DataSet', 'data_sets', 'first_row', 'paths_in', 'placed_rows']
 
 
 class DataSet(NamedTuple):
@@ -25,6 +25,8 @@ class DataSet(NamedTuple):
 
     manifests: list[str]
     tars: tuple[str, ...]
+    has_cuts: bool = False  # in place of NeMo's rows
+    shar: tuple[dict[str, str], ...] = ()  # each shard's file for each field
 
 
 def data_sets(arguments: list[str], tar_options: list[list[str]]) -> list[DataSet]:
@@ -35,11 +37,11 @@ def data_sets(arguments: list[str], tar_options: list[list[str]]) -> list[DataSe
     """
     if len(tar_options) not in (0, 1, len(arguments)):
         raise WrongCall(f"Give --tars once, or once for each of the {len(arguments)} manifests.")
-    groups = [tuple(dict.fromkeys(tar for text in option for tar in _paths(text))) for option in tar_options]
+    groups = [tuple(dict.fromkeys(tar for text in option for tar in paths_in(text))) for option in tar_options]
     by_tars: dict[tuple[str, ...], list[str]] = {}
     seen, beside = set[str](), dict[Path, tuple[str, ...]]()
     for position, argument in enumerate(arguments):
-        for manifest in _paths(argument):
+        for manifest in paths_in(argument):
             if not os.path.isfile(manifest) or not os.access(manifest, os.R_OK):
                 raise WrongCall(f"{manifest} is not a file that can be read. Give the path of a local manifest.")
             if os.path.realpath(manifest) not in seen:
@@ -62,7 +64,8 @@ def first_row(manifest: str) -> dict[str, Any]:
     return {}
 
 
-def _paths(text: str) -> list[str]:
+def paths_in(text: str) -> list[str]:
+    """The files in a list with commas, or in a pattern."""
     try:
         return [os.path.expanduser(path) for piece in rejoined(text.split(',')) for path in expanded(piece)]
     except ValueError as error:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nemo.collections.common.data.bad_samples.policy import MOST_REMARKS
 from nemo.doctor.data.results import Fault, Place, Results, TarredRow
 
 __all__ = ['TarredRows', 'Totals']
@@ -40,6 +41,7 @@ class Totals:
         )
         self.rows, self.stages = Counter[str](), Counter[str]()
         self.utterances_by_bin, self.milliseconds_by_bin = Counter[int](), Counter[int]()
+        self.remarks: dict[str, list[Fault]] = {}  # the first of each cause
         self.is_complete = True  # whether every row has been checked
 
     def add(self, results: Results) -> None:
@@ -47,6 +49,9 @@ class Totals:
         numbers, insert = self._numbers, self._database.executemany
         for fault in results.faults:
             self.add_fault(fault)
+        for remark in results.remarks:
+            if len(listed := self.remarks.setdefault(remark.cause, [])) < MOST_REMARKS and remark not in listed:
+                listed.append(remark)
         rates = ((numbers[file], *place, _blob(audio), rate) for file, place, audio, rate in results.token_rates)
         insert('INSERT INTO rates VALUES (?, ?, ?, ?, ?)', rates)
         insert('INSERT OR IGNORE INTO met VALUES (?, ?)', ((numbers[file], place.row) for file, place in results.met))

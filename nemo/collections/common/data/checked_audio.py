@@ -7,6 +7,7 @@ A bad one is left out on the far side of the user's code, which was written for 
 """
 
 import functools
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -44,6 +45,7 @@ __all__ = [
 ]
 
 
+_TEXT_KEY = re.compile(r'"(text|text_filepath|normalized_text)"\s*:')
 _ITEM_METHODS = ('__getitem__', '_process_sample', '_build_sample')
 # The user's overrides and wrappers stand between the outermost getter and the one that checks.
 _is_inside_a_getter: ContextVar[bool] = ContextVar('_is_inside_a_getter', default=False)
@@ -96,6 +98,13 @@ class ManifestScreen(DurationGuard):
         passed = self._passes(item)
         self._good, self._bad = self._good + passed, self._bad + (not passed)
         return passed
+
+    def remark_on(self, item: dict[str, Any], listed: object, row: str) -> None:
+        """For a row that has passed. ``listed`` is the duration that its text, ``row``, gives."""
+        if item['text'] == '' and item['token_labels'] is None and not _TEXT_KEY.search(row):
+            self.sample_guard.remarks(self.sample(item['id'], item['audio_file']), checks.NO_TEXT)
+        if item['offset'] and not is_usable_duration(listed):
+            self.sample_guard.remarks(self.sample(item['id'], item['audio_file']), checks.OPEN_ENDED)
 
     def count_passed(self, rows: int) -> None:
         """For rows that are known to have text, and a usable duration that isn't too long."""

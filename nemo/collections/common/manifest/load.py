@@ -319,6 +319,8 @@ class _Scan:
                 self._screen.note_unparsed(row, item['audio_file'])
             return _FILTERED, outline
 
+        if self._screen and self._parse_func is None:
+            self._screen.remark_on(item, listed, text)
         amended = {} if duration is listed else {'duration': duration}
         if not repeatable or 'text_filepath' in text:
             amended = fields

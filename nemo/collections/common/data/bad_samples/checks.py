@@ -21,6 +21,8 @@ from nemo.collections.common.manifest.durations import header_seconds
 
 __all__ = [
     'NOT_FINITE',
+    'NO_TEXT',
+    'OPEN_ENDED',
     'DecodingWatch',
     'MachineFault',
     'NotFiniteError',
@@ -44,6 +46,9 @@ __all__ = [
 # A frame's power is at most its window's length times this, and stays within float32.
 _MOST_ENERGY = 1e30
 NOT_FINITE = "samples are not finite, or large enough to overflow the features"
+# No faults, but seldom what was meant.
+NO_TEXT = "the row has no transcript, and is taken to be silence"
+OPEN_ENDED = "the segment has no duration, and so runs to the end of its file"
 
 Source = TypeVar('Source')
 _EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC}

@@ -5,6 +5,7 @@
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,12 +15,12 @@ from operator import eq
 from typing import Any
 
 from nemo.collections.common.data.bad_samples.checks import is_machine_fault
-from nemo.collections.common.data.bad_samples.counts import BadSampleError, Finding, Ledger, Sample
+from nemo.collections.common.data.bad_samples.counts import LISTED, BadSampleError, Finding, Ledger, Sample
 from nemo.collections.common.data.bad_samples.io_retries import Retries
 from nemo.collections.common.manifest.durations import HOUR
 from nemo.core.utils.loader_setup import Purpose, current_purpose
 
-__all__ = ['SampleGuard', 'Usually', 'check_padding', 'guard_of_new_data', 'guarded_by_config']
+__all__ = ['MOST_REMARKS', 'SampleGuard', 'Usually', 'check_padding', 'guard_of_new_data', 'guarded_by_config']
 
 
 # Each key's default, its check, and what it asks for.
@@ -31,6 +32,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
 }
 # A stream that repeats and has nothing usable would never give a batch for the Trainer to judge.
 _LONGEST_BAD_RUN = 10_000
+MOST_REMARKS = 100  # of each kind, since a set may be meant to have no transcripts
 
 
 class Usually(Enum):
@@ -59,6 +61,7 @@ class SampleGuard:
         self.ledger = Ledger()
         self.last_skipped: Finding | None = None
         self._bad_run, self._judges = 0, True
+        self._remarks = Counter[str]()
 
     @property
     def is_active(self) -> bool:
@@ -129,6 +132,12 @@ class SampleGuard:
         """Names an utterance that is used all the same."""
         if self.is_active:
             self.ledger.add(Finding(sample, cause, False, stage, False))
+
+    def remarks(self, sample: Sample, cause: str) -> None:
+        """Names one of the first rows that are odd in this way."""
+        if self.is_active and self._remarks[cause] < MOST_REMARKS:
+            self._remarks[cause] += 1
+            self.suspects(sample, cause, LISTED)
 
     def length_fault(self, seconds: float) -> tuple[str, Usually] | None:
         """What is wrong with audio of this length, if anything."""

@@ -35,7 +35,7 @@ class Report:
                 _lock(file)
                 self._learn_from(file)
                 lines = ''.join(self._line(finding, split) for finding in findings)
-                file.write(lines.encode(errors='backslashreplace'))
+                file.write(lines.encode())
         except OSError as error:
             logging.warning(f"Bad samples can't be listed in {self._path}: {error}", mode=logging_mode.ONCE)
 
@@ -52,7 +52,12 @@ class Report:
     def _line(self, finding: Finding, split: str) -> str:
         action = 'skipped' if finding.skipped else 'used'
         entry = {**finding.sample._asdict(), 'split': split, 'action': action, 'cause': finding.cause}
-        return json.dumps(entry, ensure_ascii=False) + '\n' if self._written.add(_identity(entry)) else ''
+        return _printable(json.dumps(entry, ensure_ascii=False)) + '\n' if self._written.add(_identity(entry)) else ''
+
+
+def _printable(text: str) -> str:
+    """Escapes what a terminal would act on, or an editor take for a line's end. Letters of any script stay."""
+    return text if text.isprintable() else ''.join(one if one.isprintable() else json.dumps(one)[1:-1] for one in text)
 
 
 def _identity(entry: dict[str, Any]) -> tuple[Any, ...]:

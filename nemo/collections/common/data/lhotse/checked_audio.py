@@ -24,10 +24,10 @@ from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually
 from nemo.collections.common.data.lhotse.checked_cuts import sample_of_cut, source_of
 from nemo.collections.common.data.lhotse.decoders import refuse_missing_decoder
 
-__all__ = ['GuardedAudio', 'skipping_bad_cuts', 'with_guarded_audio']
+__all__ = ['DROPPED_BY_LHOTSE', 'GuardedAudio', 'audio_fault', 'skipping_bad_cuts', 'with_guarded_audio']
 
 
-_DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
+DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
 # Set while a __getitem__ that can start over runs. It receives the guard that has passed the audio.
 # That method stands in between, and calls load_audio with the cuts alone.
 _passed_by: ContextVar[list[SampleGuard] | None] = ContextVar('_passed_by', default=None)
@@ -122,10 +122,10 @@ class GuardedAudio:
         return loaded if is_finite and len(loaded[0]) == len(listed) else None
 
     def _is_rejected(self, cut: Any) -> bool:
-        if (fault := _audio_fault(cut, self._guard.retries)) is None:
+        if (fault := audio_fault(cut, self._guard.retries)) is None:
             return False
         culprit, cause, error = fault
-        usually = Usually.SKIPPED if isinstance(error, _DROPPED_BY_LHOTSE) else Usually.FAILS
+        usually = Usually.SKIPPED if isinstance(error, DROPPED_BY_LHOTSE) else Usually.FAILS
         return bool(self._guard.rejects(sample_of_cut(culprit), cause, DECODED, usually, error))
 
 
@@ -136,10 +136,10 @@ def _is_surely_finite(cut: Any) -> bool:
     return all(type(step) is Resample for step in cut.recording.transforms or ())
 
 
-def _audio_fault(cut: Any, retries: Retries) -> tuple[Any, str, Exception | None] | None:
+def audio_fault(cut: Any, retries: Retries) -> tuple[Any, str, Exception | None] | None:
     """The cut at fault, the cause and any exception. In a mix, that may be the noise and not the speech."""
     for track in cut.tracks if isinstance(cut, MixedCut) else ():
-        if fault := _audio_fault(track.cut, retries):
+        if fault := audio_fault(track.cut, retries):
             return fault
     source = source_of(cut)
     path = source.source if source and source.type in ('file', 'url') else None

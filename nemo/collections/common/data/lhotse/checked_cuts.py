@@ -74,14 +74,21 @@ class RowScreen:
         return limit * self.shrinks_by if self.shrinks_by < inf else inf
 
     def rejects_text(self, row: Row, audio: str, text_field: str) -> bool:
-        """A row without the key is unlabelled, which is no fault."""
+        """A row without the key is unlabelled, which is no fault. It is remarked on."""
         guard, text = self.sample_guard, row.get(text_field, '')
+        if guard.reads_text and text_field not in row:
+            guard.remarks(sample_of_row(row, audio), checks.NO_TEXT)
         if not (guard.reads_text and guard.is_active and (cause := text_fault(text))):
             return False
         if text is None:
             guard.suspects(sample_of_row(row, audio), "the transcript is null, and is taken to be empty", LISTED)
             return False
         return bool(guard.rejects(sample_of_row(row, audio), cause, LISTED))
+
+    def remark_on_segment(self, row: Row, audio: str, offset: object, duration: object) -> None:
+        """A reader may have taken these two out of the row."""
+        if offset and not is_usable_duration(duration):
+            self.sample_guard.remarks(sample_of_row(row, audio), checks.OPEN_ENDED)
 
     def origin(self, row: Row) -> dict[str, Any]:
         """Custom fields by which a fault that shows later is traced to its row."""
@@ -194,6 +201,7 @@ def cut_of_row(reader: Any, row: Row, audio_path: str, offset: Any, duration: An
     if offset and cut.duration <= 0:
         guard.rejects(sample, checks.past_the_end(offset, cut.recording.duration), LISTED, Usually.SKIPPED)
         return None
+    screen.remark_on_segment(row, audio_path, offset, duration)
     note_shortfall(screen, row, audio_path, cut.duration, listed)
     return cut
 
@@ -244,6 +252,7 @@ def member_cuts(
             continue
         if cut.duration > screen.surely_too_long and row.get('alt_text'):
             continue  # expanding it would load its audio ahead of the filter
+        screen.remark_on_segment(row, member.name, offset, listed)
         note_shortfall(screen, row, member.name, cut.duration, listed)
         yield row, cut
 

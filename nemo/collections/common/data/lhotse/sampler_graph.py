@@ -28,6 +28,7 @@ __all__ = [
     'sampler_of',
     'single_pass',
     'source_attribute',
+    'sources_of',
     'stages',
     'unsplit',
 ]
@@ -61,7 +62,7 @@ def sampler_of(loader: object) -> CutSampler | None:
 def stages(stage: Any) -> Iterator[Any]:
     """A sampler or iterator, then all that it reads from, in an order that depends only on the graph's shape."""
     yield stage
-    for source in _sources(stage):
+    for source in sources_of(stage):
         yield from stages(source)
 
 
@@ -101,7 +102,7 @@ def repeats(stage: Any) -> bool:
         isinstance(stage, LazyRepeater) and stage.times is None
     ):
         return True
-    sources = [repeats(source) for source in _sources(stage)]
+    sources = [repeats(source) for source in sources_of(stage)]
     ends_with_the_first = isinstance(stage, ZipSampler) or getattr(stage, 'stop_early', False)
     return all(sources) if ends_with_the_first else any(sources)
 
@@ -113,7 +114,8 @@ def _links(stage: Any) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _sources(stage: Any) -> list[Any]:
+def sources_of(stage: Any) -> list[Any]:
+    """The stages that one reads from directly."""
     groups = ([value] if _is_stage(value) else value for _, value in _links(stage))
     return [item for group in groups for item in group if _is_stage(item)]
 

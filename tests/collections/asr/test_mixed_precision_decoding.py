@@ -1,0 +1,34 @@
+# SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
+# SPDX-License-Identifier: Apache-2.0
+
+import pytest
+import torch
+
+from tests.collections.asr import tone_corpus
+from tests.collections.asr.tiny_models import build_model, build_trainer, lhotse_set
+from tests.multirank import run_ranks
+from tests.multirank.devices import ranks_on
+from tests.multirank.simulated_gpu import SIMULATED_GPU
+
+pytestmark = pytest.mark.integration
+
+
+def validation_wer(kind, overrides, data, precision):
+    torch.backends.mkldnn.enabled = False  # its LSTM refuses half precision on some CPUs
+    trainer = build_trainer(precision=precision)
+    decoding = {'strategy': 'greedy_batch', 'greedy': {'use_cuda_graph_decoder': False}}  # as in a training step
+    model = build_model(kind, trainer, validation_ds=data, decoding=decoding, compute_eval_loss=False, **overrides)
+    return trainer.validate(model, verbose=False)[0]['val_wer']
+
+
+@pytest.mark.parametrize(
+    'kind, overrides', [('hat', {}), ('tdt', {'joint': {'log_softmax': True}})], ids=['hat', 'tdt']
+)
+def test_joint_that_gives_float32_under_autocast_is_decoded(kind, overrides, tmp_path):
+    """On a GPU, autocast computes log_softmax in float32."""
+    data = lhotse_set(tone_corpus.write_manifest(tmp_path / 'set.json', tone_corpus.random_texts(8, 0)), batch_size=4)
+    with ranks_on(SIMULATED_GPU):
+        mixed, full = (
+            run_ranks(1, validation_wer, kind, overrides, data, one)[0] for one in ('bf16-mixed', '32-true')
+        )
+    assert mixed == pytest.approx(full, rel=0.2)
