@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
-__all__ = ['Value', 'evaluates_apart', 'gather', 'numbers_by_rank', 'ranks_can_work_alone']
+__all__ = ['Value', 'evaluates_apart', 'gather', 'next_forward_initialises', 'numbers_by_rank', 'ranks_can_work_alone']
 
 
 Value = TypeVar('Value')
@@ -42,6 +42,11 @@ def evaluates_apart(trainer: Trainer) -> bool:
                 raise ValueError(f"{name}.{_LOCKSTEP} is {value!r}. Set it to true or false.")
             return ranks_can_work_alone(trainer) and not value
     return ranks_can_work_alone(trainer) and not getattr(model, _LOCKSTEP, False)
+
+
+def next_forward_initialises(trainer: Trainer) -> bool:
+    """Whether the model will set weights from its next batch, in evaluation too, and broadcast them."""
+    return bool(getattr(trainer.lightning_module, '_next_forward_initialises', False))
 
 
 def gather(value: Value, trainer: Trainer) -> list[Value]:

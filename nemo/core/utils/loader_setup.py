@@ -199,7 +199,7 @@ def _declaring(model: 'ModelPT', call: _Call) -> Iterator[None]:
         yield
         return
     purpose = Purpose.of(model, split.name)
-    token = current_purpose.set(purpose)
+    token = current_purpose.set(purpose if model._trainer_parts else None)  # a subclass may have none
     try:
         yield
     finally:

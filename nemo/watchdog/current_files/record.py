@@ -26,6 +26,7 @@ __all__ = [
     'key_of',
     'note_batch_in_use',
     'note_stream',
+    'noted_read',
     'noting_batch',
     'noting_file',
     'own_slot',
@@ -98,23 +99,30 @@ def noting_file(parameter: str) -> Callable[[Function], Function]:
     def decorate(read: Function) -> Function:
         @functools.wraps(read)
         def read_noted(owner: Any, *args: Any, **kwargs: Any) -> Any:
-            if (slot := own_slot()) is None:
+            if own_slot() is None:
                 return read(owner, *args, **kwargs)
             source = args[0] if args else kwargs.get(parameter)
             name = str(source) if isinstance(source, (str, os.PathLike)) else getattr(source, 'tar_member', None)
             if not isinstance(name, str):
                 return read(owner, *args, **kwargs)
-            field = MAIN if threading.get_ident() == _writer.thread else OTHER
-            slot.note(field, READING, name)
-            _writer.names.append(name)
-            try:
-                return read(owner, *args, **kwargs)
-            finally:
-                slot.finish(field)
+            return noted_read(name, read, owner, *args, **kwargs)
 
         return read_noted
 
     return decorate
+
+
+def noted_read(file: object, read: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that reads the file."""
+    if (slot := own_slot()) is None:
+        return read(*args, **kwargs)
+    field = MAIN if threading.get_ident() == _writer.thread else OTHER
+    slot.note(field, READING, str(file))
+    _writer.names.append(str(file))
+    try:
+        return read(*args, **kwargs)
+    finally:
+        slot.finish(field)
 
 
 def note_stream(path: object) -> None:
@@ -130,7 +138,7 @@ def noting_batch(collate: Function) -> Function:
     def collate_noted(*args: Any, **kwargs: Any) -> Any:
         if (slot := own_slot()) is None:
             return collate(*args, **kwargs)
-        slot.begin_batch(_writer.names.copy())
+        slot.begin_batch(dict.fromkeys(_writer.names.copy()))
         _writer.names.clear()
         batch = None
         try:

@@ -26,7 +26,7 @@ def noting_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:
         if (slot := own_slot()) is None or not isinstance(cuts, CutSet) or cuts.is_lazy:
             return get_batch(dataset, cuts)
         names = {id(cut): str(sample_of_cut(cut).audio_filepath) for cut in cuts if isinstance(cut, Cut)}
-        slot.begin_batch(names.values())
+        slot.begin_batch(_files_of(dataset, cuts) if hasattr(dataset, '_parts_of') else names.values())
         batch, token = None, in_reading_order.set(functools.partial(_each_noted, slot, names))
         try:
             return (batch := get_batch(dataset, cuts))
@@ -35,6 +35,13 @@ def noting_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:
             slot.end_batch(key_of(batch))
 
     return get_noted
+
+
+def _files_of(dataset: Any, cuts: Any) -> Iterator[str]:
+    """With those of custom fields. A cut of which only codes are loaded goes by its own name."""
+    for cut in cuts:
+        parts = dataset._parts_of(cut)
+        yield from (str(sample_of_cut(one).audio_filepath) for one in [*parts.tolerated, *parts.fields] or [cut])
 
 
 def _each_noted(slot: Slot, names: dict[int, str], cuts: list[Any]) -> Iterator[Any]:

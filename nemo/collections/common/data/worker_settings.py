@@ -11,7 +11,7 @@ import torch
 
 from nemo.utils import logging, logging_mode
 
-__all__ = ['WORKER_KEYS', 'loader_from_config']
+__all__ = ['WORKER_KEYS', 'loader_from_config', 'loader_from_params']
 
 
 _METHODS = multiprocessing.get_all_start_methods()
@@ -51,3 +51,19 @@ def loader_from_config(config: Mapping[str, Any], **arguments: Any) -> torch.uti
             "and shard_seed is 'trng', it then gives the same batches each time. Remove the key to have it go on."
         )
     return torch.utils.data.DataLoader(**arguments | settings)
+
+
+def loader_from_params(
+    params: Mapping[str, Any], keeps_workers: bool = False, **arguments: Any
+) -> torch.utils.data.DataLoader[Any]:
+    """``DataLoader(**arguments, **params)``, whose worker settings are treated as in ``loader_from_config``.
+
+    Args:
+        params: A config's ``dataloader_params``.
+        keeps_workers: Whether workers persist, if ``params`` doesn't say.
+    """
+    settings = dict(params)
+    if keeps_workers and settings.get('num_workers') and settings.get('persistent_workers') is None:
+        settings['persistent_workers'] = True
+    others = {key: value for key, value in params.items() if key not in WORKER_KEYS}
+    return loader_from_config(settings, **arguments, **others)

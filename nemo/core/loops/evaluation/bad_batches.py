@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from typing_extensions import override
 
 from nemo.collections.common.data.bad_samples.counts import Tally
-from nemo.core.loops.collectives import evaluates_apart, gather
+from nemo.core.loops.collectives import evaluates_apart, gather, next_forward_initialises
 from nemo.core.loops.loaders.guards import Guards
 
 __all__ = ['WatchedEvaluation']
@@ -54,6 +54,8 @@ class WatchedEvaluation(_EvaluationLoop):
             super()._evaluation_step(batch, batch_idx, dataloader_idx, *args)
         elif self.trainer.world_size > 1 and not evaluates_apart(self.trainer):
             raise guards.tally().error("A whole batch is bad, and ranks that evaluate in lockstep can't skip one.")
+        elif self.trainer.world_size > 1 and next_forward_initialises(self.trainer):
+            raise guards.tally().error("A whole batch is bad, and the model needs it to initialise its weights.")
 
     @override
     def _on_evaluation_epoch_end(self) -> None:

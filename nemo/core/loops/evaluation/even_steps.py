@@ -77,6 +77,7 @@ class Sizes(Enum):
 
     FIXED = auto()  # all but a short one have the same size, which fits any utterances
     BUCKETED = auto()  # each size fits only that batch's utterances
+    WHOLE = auto()  # as FIXED, but a batch's score depends on all of its utterances, so none is split
     FREE = auto()  # the ranks' sizes differ without this sharding too, so only their numbers of steps are made equal
 
 
@@ -89,6 +90,9 @@ def even_steps(
     that remain at the end are fewer than the ranks, and make a step of one item, which is filler on the others.
     """
     batches = iter(batches)
+    if sizes is Sizes.WHOLE:
+        yield from _whole_steps(batches, rank, world_size)
+        return
     own_pooled: list[Item] = []
     pooled = 0  # items that no rank has had in a step yet
     while True:
@@ -115,6 +119,13 @@ def even_steps(
         del own_pooled[:each]
     if pooled:
         yield own_pooled or Filler(spare)
+
+
+def _whole_steps(batches: Iterator[Sequence[Item]], rank: int, world_size: int) -> Iterator[Sequence[Item] | Filler]:
+    """A round takes a step for each size in it. A rank without a batch of that size repeats another rank's."""
+    while of_round := list(islice(batches, world_size)):
+        for size, spare in {len(batch): batch for batch in of_round}.items():
+            yield of_round[rank] if rank < len(of_round) and len(of_round[rank]) == size else Filler(spare)
 
 
 def rank_batches(

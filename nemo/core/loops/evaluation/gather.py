@@ -9,7 +9,8 @@ score their own batch. At the end every rank receives every step's outputs and l
 ``multi_validation_epoch_end`` sees the list that one process would have made.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -201,6 +202,7 @@ class GatheredEvaluation(_EvaluationLoop):
         self._outputs = StepOutputs(model)
         self._steps: list[_Step] = []
         if self._apart:
+            self._during_steps.enter_context(_own_buffers_kept(self.trainer.strategy.model, model))
             _share_rank_zeros_buffers(self.trainer.strategy.model)
             self._during_steps.enter_context(metrics_on_this_rank(model))
             self._during_steps.enter_context(mixed_in(self._results, UnsyncedResults))
@@ -259,6 +261,18 @@ class GatheredEvaluation(_EvaluationLoop):
         # ModelCheckpoint goes by this, and must decide alike on all ranks.
         self._has_run = bool(steps) and not self.trainer.sanity_checking
         return steps
+
+
+@contextmanager
+def _own_buffers_kept(wrapper: torch.nn.Module | None, model: LightningModule) -> Iterator[None]:
+    """Under manual optimisation DDP sends buffers only once, so each rank trains on with its own, as a codebook is."""
+    is_sent = isinstance(wrapper, DistributedDataParallel) and not wrapper.require_forward_param_sync
+    has_own = is_sent and not model.automatic_optimization and model.global_step > 0
+    with torch.inference_mode(False):
+        own = [(buffer, buffer.clone()) for buffer in model.buffers()] if has_own else []
+    yield
+    for buffer, value in own:
+        buffer.detach().copy_(value)
 
 
 def _share_rank_zeros_buffers(model: torch.nn.Module | None) -> None:

@@ -32,7 +32,8 @@ class StepOutputs:
     def shape_for(cls, model: Any, sets: int) -> None:
         """Gives the model a list for each of several sets. It has them only if the loaders came from its config."""
         outputs = cls(model)._outputs
-        if all(type(inner) is list and not inner for inner in outputs):
+        # MagpieTTS has an inner list for a single set too.
+        if len(outputs) != sets and all(type(inner) is list and not inner for inner in outputs):
             outputs[:] = [[] for _ in range(sets)] if sets > 1 else []
 
     def added(self) -> list[Entry]:

@@ -59,12 +59,12 @@ class ShardedSampler(Sampler[Any]):
 
     def __init__(self, sampler: Iterable[Any], rank: int, world_size: int, sizes: Sizes | None = None) -> None:
         self.sampler, self._rank, self._world_size, self._sizes = sampler, rank, world_size, sizes
-        self.filler_step: int | None = None
+        self.filler_steps: set[int] = set()
 
     def __iter__(self) -> Iterator[Any]:
         # Lhotse's sources count their finished passes into their seeds, and a rank may stop before the end.
         fresh = rebuilt(self.sampler, lambda stage: stage) if isinstance(self.sampler, CutSampler) else self.sampler
-        self.filler_step = None
+        self.filler_steps = set()
         return self._own(iter(fresh))
 
     def _own(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -74,7 +74,7 @@ class ShardedSampler(Sampler[Any]):
         own = rank_batches(chain(first, batches), self._rank, self._world_size, self._sizes)
         for step, (batch, is_filler) in enumerate(own):
             if is_filler:
-                self.filler_step = step
+                self.filler_steps.add(step)
             yield CutSet(batch) if are_cuts else batch
 
     def set_epoch(self, epoch: int) -> None:
@@ -83,11 +83,14 @@ class ShardedSampler(Sampler[Any]):
             self.sampler.set_epoch(epoch)
 
 
-def shard_map_loader(loader: Loader, rank: int, world_size: int, same_sizes: bool = True) -> Loader:
+def shard_map_loader(
+    loader: Loader, rank: int, world_size: int, same_sizes: bool = True, whole: bool = False
+) -> Loader:
     """This rank's shard of a map-style loader that has all the batches.
 
     Args:
         same_sizes: False for a Lhotse loader whose ranks' batches would differ in size anyway.
+        whole: Whether every batch has to stay as one process has it.
     """
     name = 'sampler' if loader.batch_sampler is None else 'batch_sampler'
     sampler = getattr(loader, name)
@@ -98,16 +101,21 @@ def shard_map_loader(loader: Loader, rank: int, world_size: int, same_sizes: boo
         sizes = Sizes.FIXED
     elif isinstance(sampler, CutSampler) and not _gives_tuples(sampler):
         sizes = Sizes.FIXED if same_sizes and _has_a_fixed_size(sampler) else Sizes.FREE
+    if whole and sizes is not None:
+        sizes = None if sizes is Sizes.FREE else Sizes.WHOLE
     return _altered(loader, **{name: ShardedSampler(sampler, rank, world_size, sizes)})
 
 
-def steps_per_rank(loader: Loader, world_size: int) -> float:
+def steps_per_rank(loader: Loader, world_size: int, whole: bool = False) -> float:
     """How many steps each rank takes once a map-style loader is sharded. Infinite if only reading it tells."""
     batches = loader.batch_sampler
     if type(batches) is not BatchSampler:
         return math.inf
     if batches.drop_last:
         return math.ceil(len(batches) / world_size)
+    if whole:
+        full, rest = divmod(len(batches.sampler), batches.batch_size)  # type: ignore[arg-type]
+        return math.ceil(full / world_size) + bool(rest)
     rounds, rest = divmod(len(batches.sampler), world_size * batches.batch_size)  # type: ignore[arg-type]
     return rounds + (rest >= world_size) + bool(rest % world_size)
 

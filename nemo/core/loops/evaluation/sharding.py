@@ -6,6 +6,7 @@
 Loaders are built for training, where the ranks need equal batch counts: samplers pad, Lhotse repeats a cut, and tarred
 Lhotse data comes in full on every rank, for ever. Evaluation takes the batches of one process instead, and hands them
 to the ranks in turn. So ``drop_last`` drops the same on any number of ranks, and only the last batches are made anew.
+A model whose losses have no known weights sets ``_evaluates_whole_batches``, and then none is.
 """
 
 import math
@@ -16,7 +17,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from lightning.fabric.utilities.data import has_iterable_dataset, sized_len
+from lightning.fabric.utilities.data import has_iterable_dataset
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
 from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
 from lightning.pytorch.utilities import CombinedLoader
@@ -27,7 +28,7 @@ from typing_extensions import override
 from nemo.collections.common.data.lhotse.sampler_graph import StreamOrder, is_split, sampler_of, stages
 from nemo.collections.common.data.shard_shares import shard_lists
 from nemo.collections.common.data.tarred_sets import tarred_sets
-from nemo.core.loops.collectives import evaluates_apart, gather
+from nemo.core.loops.collectives import evaluates_apart, gather, next_forward_initialises
 from nemo.core.loops.evaluation.even_steps import Filler, MatchedSteps, counting_for_nothing
 from nemo.core.loops.evaluation.sharded_loaders import (
     shard_map_loader,
@@ -36,6 +37,7 @@ from nemo.core.loops.evaluation.sharded_loaders import (
     unsharded_lhotse_loader,
     unsharded_map_loader,
 )
+from nemo.core.utils.dataset_entries import audio_of, entries_of
 
 __all__ = ['EvaluationShares', 'Limit']
 
@@ -59,15 +61,16 @@ class EvaluationShares(_EvaluationLoop):
 
     @override
     def setup_data(self) -> None:
-        before = self._combined_loader
         if not evaluates_apart(self.trainer):
             return super().setup_data()
         with warnings.catch_warnings():
             warnings.filterwarnings('ignore', 'Using `DistributedSampler`')  # about padding that doesn't happen
             super().setup_data()
         loaders = self._combined_loader
-        if loaders is None or loaders is before or not self._is_sequential:
+        if loaders is None or isinstance(loaders, _Shares) or not self._is_sequential:
             return
+        if self.trainer.sanity_checking and next_forward_initialises(self.trainer):
+            return  # other batches than Lightning's would give the training other initial weights
         by_rank = gather([_describe(loader) for loader in loaders.flattened], self.trainer)
         shares = []
         for index, loader in enumerate(loaders.flattened):
@@ -89,6 +92,7 @@ class EvaluationShares(_EvaluationLoop):
         rank, world_size = trainer.global_rank, trainer.world_size
         limit = trainer.limit_test_batches if trainer.testing else trainer.limit_val_batches
         contents, order = {one.contents for one in descriptions}, descriptions[0].order
+        whole = getattr(trainer.lightning_module, '_evaluates_whole_batches', False)
         same_everywhere = world_size == 1 or (len(contents) == 1 and None not in contents)
 
         if (sampler := sampler_of(loader)) is not None:
@@ -96,7 +100,7 @@ class EvaluationShares(_EvaluationLoop):
             if world_size == 1 or not (same_everywhere or is_split(sampler)):
                 return one_pass, planned
             order.impose(one_pass.sampler)
-            return shard_map_loader(one_pass, rank, world_size, same_sizes=not is_split(sampler)), planned
+            return shard_map_loader(one_pass, rank, world_size, same_sizes=not is_split(sampler), whole=whole), planned
 
         if sets := tarred_sets(loader):
             if planned and (isinstance(limit, int) or limit == 1):
@@ -109,8 +113,8 @@ class EvaluationShares(_EvaluationLoop):
             if (splits or same_everywhere) and (unsplit := unsharded_map_loader(loader)) is not None:
                 rounds = math.ceil(len(unsplit) / world_size)
                 if (planned := _parse_num_batches(self._stage, rounds, limit)) == rounds:
-                    planned = steps_per_rank(unsplit, world_size)
-                return shard_map_loader(unsplit, rank, world_size), planned
+                    planned = steps_per_rank(unsplit, world_size, whole)
+                return shard_map_loader(unsplit, rank, world_size, whole=whole), planned
 
         if any(shards.imbalance > 1 for shards in shard_lists(getattr(loader, 'dataset', None))):
             return MatchedSteps(loader, trainer), planned  # or the odd shards would give some ranks more steps
@@ -132,7 +136,7 @@ class _Shares(CombinedLoader):
     def __next__(self) -> tuple[Any, int, int]:
         batch, step, index = super().__next__()
         samplers = (getattr(self._flattened[index], name, None) for name in ('sampler', 'batch_sampler'))
-        if isinstance(batch, Filler) or any(getattr(sampler, 'filler_step', None) == step for sampler in samplers):
+        if isinstance(batch, Filler) or any(step in getattr(sampler, 'filler_steps', ()) for sampler in samplers):
             self.fillers.add((index, step))
         return batch.batch if isinstance(batch, Filler) else batch, step, index
 
@@ -154,10 +158,7 @@ def _describe(loader: Any) -> _Description:
 
 
 def _utterances(dataset: Any) -> list[Any]:
-    collection = getattr(getattr(dataset, 'manifest_processor', dataset), 'collection', None)
-    if not sized_len(collection):
-        return []
-    return [(getattr(one, 'audio_file', None), getattr(one, 'offset', None)) for one in collection]  # type: ignore[union-attr]
+    return [audio_of(entry) for entry in entries_of(dataset)]
 
 
 def _shards(tarred_set: Any) -> list[str]:

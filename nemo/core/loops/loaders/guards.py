@@ -21,7 +21,7 @@ from nemo.collections.common.data.lhotse.sampler_graph import sampler_of, stages
 from nemo.core.utils.loader_setup import Purpose
 from nemo.core.utils.nested_datasets import inner_datasets, nested_datasets
 
-__all__ = ['Guards', 'ListenToGuards', 'guards_of', 'skip_outside_wrappers']
+__all__ = ['Guards', 'ListenToGuards', 'guards_of', 'least_batch', 'skip_outside_wrappers']
 
 
 _PASS_NONE_ON = (Subset, ConcatDataset)
@@ -47,7 +47,7 @@ class ListenToGuards(_DataConnector):
         loader = super()._prepare_dataloader(dataloader, shuffle, mode)
         is_classic = guards and sampler_of(loader) is None
         if is_classic and isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset):
-            skip_outside_wrappers(loader)
+            skip_outside_wrappers(loader, least_batch(model) if mode == RunningStage.TRAINING else 1)
         return loader
 
 
@@ -97,11 +97,16 @@ def guards_of(loader: object) -> list[SampleGuard]:
     return [guard for guard in guards if guard is not None and guard.on_bad_sample != 'off']
 
 
-def skip_outside_wrappers(loader: DataLoader[Any]) -> None:
+def least_batch(model: object) -> int:
+    """The fewest utterances that the model can train on. Where skipping leaves fewer, they are repeated."""
+    return getattr(model, '_least_training_batch', 1)
+
+
+def skip_outside_wrappers(loader: DataLoader[Any], least: int = 1) -> None:
     """Hides skipped utterances from a map-style loader's dataset wrappers and collate function, if the user's own."""
     wrappers = _users_classes(loader.dataset)
-    if wrappers or not hasattr(loader.collate_fn, 'drops_skipped'):
-        loader.collate_fn = _CollateUsable(loader.collate_fn, loader.batch_sampler is not None, wrappers)
+    if wrappers or least > getattr(loader.collate_fn, '_least', 1) or not hasattr(loader.collate_fn, 'drops_skipped'):
+        loader.collate_fn = _CollateUsable(loader.collate_fn, loader.batch_sampler is not None, wrappers, least)
 
 
 class _CollateUsable:
@@ -109,13 +114,13 @@ class _CollateUsable:
 
     drops_skipped = True
 
-    def __init__(self, collate: Callable[[Any], Any], is_batched: bool, wrappers: list[type]) -> None:
-        vars(self).update(_collate=collate, _is_batched=is_batched, _wrappers=wrappers)
+    def __init__(self, collate: Callable[[Any], Any], is_batched: bool, wrappers: list[type], least: int = 1) -> None:
+        vars(self).update(_collate=collate, _is_batched=is_batched, _wrappers=wrappers, _least=least)
         for wrapper in wrappers:  # here, so that it also happens in a worker that imports the class anew
             skip_outside_overrides(wrapper)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return _CollateUsable, (self._collate, self._is_batched, self._wrappers)
+        return _CollateUsable, (self._collate, self._is_batched, self._wrappers, self._least)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._collate, name)
@@ -125,7 +130,8 @@ class _CollateUsable:
 
     def __call__(self, items: Any) -> Any:
         if self._is_batched and isinstance(items, list):
-            items = [item for item in items if item is not None]
+            least, items = min(self._least, len(items)), [item for item in items if item is not None]
+            items *= least if len(items) < least else 1
         return None if items is None or (isinstance(items, list) and not items) else self._collate(items)
 
 

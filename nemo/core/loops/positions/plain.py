@@ -15,6 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Rando
 
 from nemo.core.loops.positions.reader import Batches, Position
 from nemo.core.loops.positions.sampled import SampledReader
+from nemo.core.utils.dataset_entries import audio_of, entries_of
 from nemo.core.utils.nested_datasets import inner_datasets, nested_datasets
 from nemo.core.utils.shallow_copy import shallow_copy
 
@@ -33,11 +34,11 @@ def manifest_fingerprint(dataset: object) -> list[int]:
     """The number of entries, and a checksum of some. It stays when the audio moves to another folder."""
     count = checksum = 0
     for one in nested_datasets(dataset, inner_datasets):
-        entries = getattr(getattr(one, 'manifest_processor', one), 'collection', ())
+        entries = entries_of(one)
         size = len(entries) if isinstance(entries, Sequence) else 0
         count += size
         for index in range(0, size, size // 64 + 1):
-            name = os.path.basename(str(getattr(entries[index], 'audio_file', '')))
+            name = os.path.basename(str(audio_of(entries[index])[0]))
             checksum = zlib.crc32(ascii(name).encode(), checksum)
     return [count, checksum]
 

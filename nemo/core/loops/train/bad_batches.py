@@ -13,11 +13,12 @@ from typing import Any
 import torch
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+from torch.utils.data import DataLoader
 from typing_extensions import override
 
 from nemo.collections.common.data.bad_samples.counts import FEW, STAGES, Sample, Tally
 from nemo.core.loops.install import mixed_in
-from nemo.core.loops.loaders.guards import Guards
+from nemo.core.loops.loaders.guards import Guards, least_batch
 from nemo.core.loops.train.uneven_ranks import (
     contributing_nothing,
     has_exact_length,
@@ -133,8 +134,20 @@ class WatchedTraining(_TrainingEpochLoop):
         return batch
 
     def _any_batch(self, loader: Any) -> Any:
-        for index in range(len(loader.dataset)):
-            if (batch := loader.collate_fn([loader.dataset[index]])) is not None:
+        copies = least_batch(self.trainer.lightning_module)
+        # A dataset may be complete only in a worker, as MagpieTTS's gets its tokenizer there.
+        in_worker = bool(loader.num_workers and loader.worker_init_fn)
+        batches = DataLoader(
+            loader.dataset,
+            batch_sampler=([index] * copies for index in range(len(loader.dataset))),
+            collate_fn=loader.collate_fn,
+            num_workers=int(in_worker),
+            worker_init_fn=loader.worker_init_fn,
+            multiprocessing_context=loader.multiprocessing_context if in_worker else None,
+            generator=torch.Generator(),  # or the workers' seed would be a draw from the model's stream
+        )
+        for batch in batches:
+            if batch is not None:
                 return batch
             self.judge()
         raise self._guards.tally().error()  # type: ignore[union-attr]

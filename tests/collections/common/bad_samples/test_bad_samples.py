@@ -231,9 +231,15 @@ def test_broken_augmentor_and_bad_settings_are_not_blamed_on_samples(tmp_path):
         assert expected in found.error and not found.report
 
 
+def with_a_loader_of_its_own(data):
+    def subclass(cls):
+        return type('Own', (cls,), {'setup_test_data': lambda self, config: setattr(self, '_test_dl', None)})
+
+    build('ctc', None, subclass, test_ds=data)
+
+
 def test_key_that_a_data_set_cannot_honour_is_pointed_out(tmp_path, capsys):
-    rows = [row | {'label': 'do'} for row in good_clips(tmp_path, 2)]
-    run_ranks(1, run, data_set('plain', tmp_path, rows, on_bad_sample='skip'), 'test', 'label')
+    run_ranks(1, with_a_loader_of_its_own, data_set('plain', tmp_path, good_clips(tmp_path, 2), on_bad_sample='skip'))
     assert 'test_ds.on_bad_sample has no effect' in capsys.readouterr().out
 
 

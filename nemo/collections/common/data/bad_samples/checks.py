@@ -31,8 +31,12 @@ __all__ = [
     'is_finite',
     'is_machine_fault',
     'note_decoded',
+    'note_failed_attempt',
     'note_folder_if_present',
     'note_folder_of',
+    'note_segment',
+    'note_wanted',
+    'oversized',
     'passing_fault',
     'past_the_end',
     'place_of',
@@ -86,6 +90,14 @@ def shortfall(seconds: float, listed: float) -> str:
     return f"shorter than its manifest says: {seconds:.2f} s of {listed:.2f} s"
 
 
+def oversized(seconds: float, listed: float | None) -> str:
+    """The cause to report for audio that is too long to be decoded."""
+    is_listed = listed and listed < seconds - 1
+    return f"the audio lasts {seconds:.0f} s, " + (
+        f"and its row says {listed:.2f} s" if is_listed else "and no max_duration allows that"
+    )
+
+
 def past_the_end(offset: float, seconds: float) -> str:
     """The cause to report for a segment that starts too late."""
     return f"the offset is past the end: {offset} s of {seconds:.2f} s"
@@ -115,6 +127,9 @@ class NotFiniteError(ValueError):
 class DecodingWatch:
     """Sees the first files decoded in its block, before trimming or resampling. Later ones are an augmentor's."""
 
+    follows_every_read = False  # random segments too, and attempts whose errors the reader catches
+    failed_attempt: Exception | None = None
+
     def __init__(self, files: int) -> None:
         self.files_to_come = files
         self.seconds: float | None = None
@@ -126,6 +141,17 @@ class DecodingWatch:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
 
+    def expect(self, source: Any, offset: float | None, seconds: float | None) -> None:
+        """Called before each read, if ``follows_every_read``."""
+
+    def decoded(self, file: Any, samples: np.ndarray) -> None:
+        """Takes in what has been read of a ``soundfile.SoundFile``."""
+        is_float = samples.dtype.kind == 'f' and not file.subtype.startswith('PCM')
+        if is_float and not is_finite(torch.from_numpy(samples)):
+            raise NotFiniteError
+        self.files_to_come -= 1
+        self.seconds = len(samples) / file.samplerate
+
 
 # A featurizer, which may be the user's own, stands between the dataset and the decoder.
 _current: ContextVar[DecodingWatch | None] = ContextVar('_current', default=None)
@@ -135,14 +161,27 @@ def note_decoded(file: Any, samples: np.ndarray) -> None:
     """Called for each ``soundfile.SoundFile`` that has been read."""
     watch = _current.get()
     if watch is not None and watch.files_to_come:
-        if (
-            samples.dtype.kind == 'f'
-            and not file.subtype.startswith('PCM')
-            and not is_finite(torch.from_numpy(samples))
-        ):
-            raise NotFiniteError
-        watch.files_to_come -= 1
-        watch.seconds = len(samples) / file.samplerate
+        watch.decoded(file, samples)
+
+
+def note_segment(file: Any, samples: np.ndarray) -> None:
+    """``note_decoded`` for a segment of a fixed length."""
+    if (watch := _current.get()) is not None and watch.follows_every_read:
+        watch.decoded(file, samples)
+
+
+def note_wanted(source: Any, offset: float | None, seconds: float | None) -> None:
+    """Called before a file is opened. Without a positive length, it will be read to its end."""
+    if (watch := _current.get()) is not None and watch.follows_every_read:
+        watch.expect(source, offset, seconds)
+
+
+def note_failed_attempt(error: Exception) -> bool:
+    """For a reader that catches errors to try again. False if nobody takes note, so that it has to print them."""
+    if (watch := _current.get()) is None or not watch.follows_every_read:
+        return False
+    watch.failed_attempt = error
+    return True
 
 
 class MachineFault(RuntimeError):

@@ -20,7 +20,15 @@ from nemo.collections.common.data.bad_samples.io_retries import Retries
 from nemo.collections.common.manifest.durations import HOUR
 from nemo.core.utils.loader_setup import Purpose, current_purpose
 
-__all__ = ['MOST_REMARKS', 'SampleGuard', 'Usually', 'check_padding', 'guard_of_new_data', 'guarded_by_config']
+__all__ = [
+    'MOST_REMARKS',
+    'SampleGuard',
+    'Usually',
+    'check_padding',
+    'guard_of_new_data',
+    'guarded_by_config',
+    'will_skip',
+]
 
 
 # Each key's default, its check, and what it asks for.
@@ -33,6 +41,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
 # A stream that repeats and has nothing usable would never give a batch for the Trainer to judge.
 _LONGEST_BAD_RUN = 10_000
 MOST_REMARKS = 100  # of each kind, since a set may be meant to have no transcripts
+_HARMLESS_SECONDS = 300
 
 
 class Usually(Enum):
@@ -67,6 +76,11 @@ class SampleGuard:
     def is_active(self) -> bool:
         """Whether audio and text are checked."""
         return self.purpose is not None if self.on_bad_sample is None else self.on_bad_sample != 'off'
+
+    @property
+    def choice(self) -> str | None:
+        """What the config or the model has chosen for bad samples, if either has."""
+        return self.on_bad_sample or (self.purpose.on_bad_sample if self.purpose else None)
 
     @property
     def retries(self) -> Retries:
@@ -108,7 +122,7 @@ class SampleGuard:
         if self.is_active:
             if error is not None and is_machine_fault(error):
                 raise error
-            action = self.on_bad_sample or (self.purpose and self.purpose.on_bad_sample) or action
+            action = self.choice or action
         if action == 'error':
             if error is not None and not self.is_active:
                 raise error
@@ -146,6 +160,17 @@ class SampleGuard:
         if seconds < self.shortest:
             return f"too short to featurise, at {seconds * 1000:.3g} ms", Usually.USED
         return None
+
+    def most_seconds(self, listed: float | None, max_duration: float | None = None, is_own: bool = False) -> float:
+        """The most that may be decoded of a file that is read to its end, whatever its row says.
+
+        Jobs do train on files that are somewhat longer than listed, and a reference may be of any length.
+
+        Args:
+            is_own: Whether the row's duration, and so ``max_duration``, is about this file.
+        """
+        stated = 2 * max(listed or 0, max_duration or 0) or inf
+        return min(self.longest, stated if is_own and max_duration else max(stated, _HARMLESS_SECONDS))
 
     def alignment_fault(self, tokens: Any, seconds: float) -> str | None:
         """Says so if the audio has no frame for each token, and for CTC's blank between equal ones."""
@@ -185,13 +210,21 @@ def guard_of_new_data() -> SampleGuard:
     return guard
 
 
+def will_skip() -> bool:
+    """Whether the loader that is being built skips bad samples, so that a missing file needn't stop its listing."""
+    return guard_of_new_data().choice == 'skip'
+
+
 def guarded_by_config(build: Callable[..., Any]) -> Callable[..., Any]:
-    """All data that a function builds shares one guard, with the settings in its first argument."""
-    first_parameter = next(iter(inspect.signature(build).parameters))
+    """All that a function or a model's method builds shares one guard, with the settings in its first argument."""
+    parameters = list(inspect.signature(build).parameters)
+    first = int(parameters[0] == 'self')
 
     @functools.wraps(build)
     def build_guarded(*args: Any, **kwargs: Any) -> Any:
-        config = args[0] if args else kwargs.get(first_parameter)
+        config = args[first] if len(args) > first else kwargs.get(parameters[first])
+        if first and not args[0]._trainer_parts:  # nothing would keep the ranks in step
+            return build(*args, **kwargs)
         token = _being_built.set(_being_built.get() or SampleGuard(config, current_purpose.get()))
         try:
             return build(*args, **kwargs)

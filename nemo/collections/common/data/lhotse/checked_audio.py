@@ -24,7 +24,15 @@ from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually
 from nemo.collections.common.data.lhotse.checked_cuts import sample_of_cut, source_of
 from nemo.collections.common.data.lhotse.decoders import refuse_missing_decoder
 
-__all__ = ['DROPPED_BY_LHOTSE', 'GuardedAudio', 'audio_fault', 'skipping_bad_cuts', 'with_guarded_audio']
+__all__ = [
+    'DROPPED_BY_LHOTSE',
+    'GuardedAudio',
+    'audio_fault',
+    'skipping_bad_cuts',
+    'usual_action',
+    'with_guarded_audio',
+    'without_cuts',
+]
 
 
 DROPPED_BY_LHOTSE = (AudioLoadingError, DurationMismatchError, NonPositiveEnergyError, ConnectionResetError)
@@ -39,6 +47,9 @@ class _StartOver(Exception):
 
 def with_guarded_audio(dataset: Any) -> Any:
     """Guards a data set's fault-tolerant ``load_audio``. One that already serves another loader is copied."""
+    if hasattr(type(dataset), '_parts_of'):  # see checked_fields
+        dataset = copy.copy(dataset) if 'sample_guard' in vars(dataset) else dataset
+        dataset.sample_guard = guard_of_new_data()
     load = getattr(dataset, 'load_audio', None)
     while hasattr(load, '_load'):
         dataset, load = copy.copy(dataset), load._load  # type: ignore[union-attr]
@@ -61,7 +72,7 @@ def skipping_bad_cuts(get_batch: Callable[..., Any]) -> Callable[..., Any]:
                 try:
                     batch = get_batch(dataset, cuts)
                 except _StartOver as signal:
-                    cuts = _without(cuts, signal.args[0])
+                    cuts = without_cuts(cuts, signal.args[0])
                 else:
                     if guards:
                         _check_transcripts(batch, cuts, guards[0])
@@ -96,7 +107,7 @@ class GuardedAudio:
             if bad and _passed_by.get() is not None:
                 raise _StartOver(bad)
             if bad:
-                if (rest := _without(cuts, bad)) is None:
+                if (rest := without_cuts(cuts, bad)) is None:
                     raise BadSampleError(f"No cut of a batch is usable, among them {sample_of_cut(longest)}.")
                 return self(rest)
             loaded = self._load(cuts)  # a passing fault, or one that isn't a cut's and now raises
@@ -125,8 +136,12 @@ class GuardedAudio:
         if (fault := audio_fault(cut, self._guard.retries)) is None:
             return False
         culprit, cause, error = fault
-        usually = Usually.SKIPPED if isinstance(error, DROPPED_BY_LHOTSE) else Usually.FAILS
-        return bool(self._guard.rejects(sample_of_cut(culprit), cause, DECODED, usually, error))
+        return bool(self._guard.rejects(sample_of_cut(culprit), cause, DECODED, usual_action(error), error))
+
+
+def usual_action(error: Exception | None) -> Usually:
+    """What Lhotse's fault-tolerant loading does about an error."""
+    return Usually.SKIPPED if isinstance(error, DROPPED_BY_LHOTSE) else Usually.FAILS
 
 
 def _is_surely_finite(cut: Any) -> bool:
@@ -163,6 +178,7 @@ def _check_transcripts(batch: Any, cuts: Any, guard: SampleGuard) -> None:
                 guard.suspects(sample_of_cut(cut), cause, DECODED)
 
 
-def _without(cuts: Any, positions: set[int]) -> Any:
+def without_cuts(cuts: Any, positions: set[int]) -> Any:
+    """The other cuts, or None if there are none."""
     rest = [cut for position, cut in enumerate(cuts) if position not in positions]
     return CutSet.from_cuts(rest) if rest else None
