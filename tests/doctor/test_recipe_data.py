@@ -57,6 +57,11 @@ def test_lhotses_own_data_is_checked(tmp_path):
     ]
 
 
+def test_recipe_with_no_data_that_can_be_checked_is_not_passed(tmp_path):
+    of_fastpitch = {'dataset': {'manifest_filepath': 'train.json'}, 'dataloader_params': {'batch_size': 2}}
+    assert doctor(['data', recipe(tmp_path, train_ds=of_fastpitch)])[0].status == 2
+
+
 def test_nested_sources_get_their_counts_and_shares(tmp_path):
     rows = good_clips(tmp_path, 4)
     ((cuts, shar),) = run_ranks(1, write_cuts, rows[:3], tmp_path)

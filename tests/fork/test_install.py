@@ -132,7 +132,7 @@ def test_documented_constraint_keeps_the_fork_through_an_upgrade(project, tmp_pa
     assert environment.state() == ("2.0", "7")
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
 def test_each_python_installs_the_same_release(project, version):
     interpreter = shutil.which(f"python{version}")
     if not interpreter or subprocess.run([interpreter, "-V"], capture_output=True).returncode:

@@ -28,7 +28,7 @@ def python(folder, *arguments):
     return run.stdout.decode()
 
 
-def train(folder, steps):
+def train(folder, epochs):
     return python(
         folder,
         RECIPE,
@@ -36,8 +36,8 @@ def train(folder, steps):
         "model.train_ds.manifest_filepath=train.json",
         "model.train_ds.num_workers=1",  # started as this Python does by default
         "model.validation_ds.manifest_filepath=validation.json",
-        f"trainer.max_steps={steps}",
-        "model.optim.sched.max_steps=240",
+        f"trainer.max_epochs={epochs}",
+        "trainer.max_steps=240",  # the same in both jobs, because a checkpoint keeps its schedule's length
         "exp_manager.exp_dir=run",
         "exp_manager.checkpoint_callback_params.save_top_k=-1",
         "+exp_manager.resume_if_exists=true",
@@ -53,9 +53,9 @@ def test_recipe_trains_on_two_ranks_resumes_transcribes_and_exports(tmp_path):
     tone_corpus.write_manifest(tmp_path / "train.json", tone_corpus.random_texts(640, seed=1), seed=1)
     tone_corpus.write_manifest(tmp_path / "validation.json", texts, seed=2)
 
-    train(tmp_path, 40)
+    train(tmp_path, 2)
     first = {path.name for path in tmp_path.glob("run/**/*epoch=[01].ckpt")}
-    train(tmp_path, 240)
+    train(tmp_path, 12)
     epochs = sorted(path.name.rpartition("=")[2] for path in tmp_path.glob("run/**/*[0-9].ckpt"))
     assert len(first) == 2 and epochs == sorted(f"{epoch}.ckpt" for epoch in range(12)), "each epoch runs once"
 
@@ -65,4 +65,4 @@ def test_recipe_trains_on_two_ranks_resumes_transcribes_and_exports(tmp_path):
     assert sum(heard == text for heard, text in zip(used["heard"], texts, strict=True)) > len(texts) / 2
     assert used["exported"] == ["encoder-model.onnx", "decoder_joint-model.onnx"]
     for name in used["exported"]:
-        onnx.checker.check_model(tmp_path / name)
+        onnx.checker.check_model(str(tmp_path / name))

@@ -48,9 +48,9 @@ def _host_store(listener: socket.socket) -> None:
     import torch.distributed
 
     host, port = listener.getsockname()
-    _store = torch.distributed.TCPStore(
-        host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.fileno()
-    )
+    settings = {'is_master': True, 'wait_for_workers': False, 'master_listen_fd': listener.fileno()}
+    # Under older torch, libuv's store takes no open socket.
+    _store = torch.distributed.TCPStore(host, port, use_libuv=torch.__version__ >= '2.8', **settings)
     signal.pause()
 
 

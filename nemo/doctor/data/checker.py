@@ -54,6 +54,7 @@ class Settings:
     tokenizer: Any
     split: str = 'train'
     on_bad_sample: str | None = None
+    max_bad_fraction: float | None = None
     text_field: str = 'text'
 
 

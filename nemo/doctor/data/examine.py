@@ -50,7 +50,7 @@ def examine(options: argparse.Namespace) -> Iterator[Report]:
             for number, source in enumerate(sources):
                 _scan(source, options.jobs, folder / f'rows-{number}.db', totals)
             parts = [_token_rates(totals)] if any(source.settings.tokenizer for source in sources) else []
-            parts += [_counts(sets, totals, options.decode), _sources(loaders), _durations(totals)]
+            parts += [_counts(sources, totals, options.decode), _sources(loaders), _durations(totals)]
             parts += [_clean(options.write_clean, sets[0], totals)] if options.write_clean else []
             facts = {key: value for part in parts for key, value in part.facts.items()}
             remarks = (advised(remark, NOTE) for listed in totals.remarks.values() for remark in listed)
@@ -82,7 +82,9 @@ def _sources(loaders: dict[str, Mix | Source]) -> Report:
     return Report({'sources': facts}, lines if any(loaders) and rows else [], notes)
 
 
-def _counts(sets: list[DataSet], totals: Totals, decoded: bool) -> Report:
+def _counts(sources: list[Source], totals: Totals, decoded: bool) -> Report:
+    sets = [source.data for source in sources if source.data]
+    fraction = sources[0].settings.max_bad_fraction if sources else None
     good, rows = totals.utterances_by_bin.total(), totals.rows
     hours = totals.milliseconds_by_bin.total() / 1000 / HOUR
     facts: dict[str, Any] = {'rows': rows['all'], 'good': good, 'filtered': rows['filtered'], 'hours': hours}
@@ -99,7 +101,7 @@ def _counts(sets: list[DataSet], totals: Totals, decoded: bool) -> Report:
     if rows['all'] and rows['filtered'] == rows['all']:
         findings.append(Finding('all rows', "every one is filtered out", "Widen the duration limits."))
     try:
-        Tally(totals.stages).stop_if_too_bad(SampleGuard().max_bad_fraction)
+        Tally(totals.stages).stop_if_too_bad(fraction or SampleGuard().max_bad_fraction)
     except BadSampleError as error:
         cause, _, fix = str(error).partition('. ')
         findings.append(Finding('all rows', f"training would stop: {cause}", fix, NOTE))

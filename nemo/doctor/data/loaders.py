@@ -25,7 +25,8 @@ __all__ = ['loaders_to_check']
 
 Loaders = dict[str, Mix | Source]
 _SOURCE_KEYS = ('manifest_filepath', 'input_cfg', 'cuts_path', 'shar_path', 'hf_data_cfg')
-_READ_ALIKE = ('min_duration', 'max_duration', 'channel_selector', 'on_bad_sample')
+_POLICY_KEYS = ('on_bad_sample', 'max_bad_fraction')
+_READ_ALIKE = ('min_duration', 'max_duration', 'channel_selector', *_POLICY_KEYS)
 _AUGMENTATION_KEYS = ('augmentor', 'noise_path', 'rir_path')
 
 
@@ -41,7 +42,10 @@ def loaders_to_check(options: argparse.Namespace, scratch: Path) -> tuple[Loader
     if _is_yaml(first) and not _is_list(first):
         if options.tars or options.write_clean:
             raise WrongCall("--tars and --write-clean are for a manifest. Name that in place of the recipe.")
-        return _of_recipe(load_recipe(first, rest), settings, scratch)
+        found, of_recipe = _of_recipe(load_recipe(first, rest), settings, scratch)
+        if not found and all(finding.level == NOTE for finding in of_recipe):
+            raise WrongCall(f"{first} names no data that the doctor can check. Name its manifests in its place.")
+        return found, of_recipe
 
     configs = {argument: config for argument in options.manifests if (config := _lhotse_config(argument))}
     if configs and (options.tars or options.write_clean):
@@ -122,11 +126,15 @@ def _data_configs(recipe: DictConfig, findings: list[Finding]) -> Iterator[tuple
             continue
         for name, config in separate_sets(section_name, resolved):
             if config.get('multi_config'):
+                shared = {key: config.get(key) for key in _POLICY_KEYS} | {'use_lhotse': True}
                 parts = ((key, part) for key, part in config.items() if isinstance(part, DictConfig))
-                lhotse = ((f'{name}.{key}', DictConfig({**part, 'use_lhotse': True})) for key, part in parts)
+                lhotse = ((f'{name}.{key}', DictConfig({**part, **shared})) for key, part in parts)
                 yield from ((key, part) for key, part in lhotse if any(map(part.get, _SOURCE_KEYS)))
             elif any(map(config.get, _SOURCE_KEYS)):
                 yield name, config
+            elif 'manifest_filepath' not in config:  # as opposed to one that is switched off with null
+                cause = "it was not checked, as it names no data in the way that an ASR recipe does"
+                findings.append(Finding(name, cause, "Give its manifests to `nemo-doctor data`.", NOTE))
 
 
 def _tokenizer(recipe: DictConfig, scratch: Path, findings: list[Finding]) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 from tests.collections.other_models.corpus import RATE, corrupt, data_set, lengthen
 from tests.collections.other_models.faults import FAULTS, SKIP, check_evaluation, check_padding_limit, check_skipping
@@ -68,6 +69,13 @@ def test_what_is_only_somewhat_longer_or_read_in_part_is_used(rows):
     assert found == [[30 * RATE, 2432], [30 * RATE, 2432], [2432], [2000, 2000]]
 
 
+def test_very_short_row_is_used(rows):
+    for key in (INPUT, TARGET):
+        soundfile.write(rows[0][key], np.ones(RATE // 100) / 2, RATE)
+    ((lengths, _),) = run_ranks(1, lengths_and_peak, [('masking', data_set('masking', rows[:2], keys=SKIP))])[0]
+    assert lengths == [RATE // 100, 2432]
+
+
 def usable_rows(sets):
     from nemo.collections.audio.data import audio_to_audio_dataset
     from nemo.collections.common.data.bad_samples.policy import guarded_by_config
@@ -80,14 +88,16 @@ def test_references_embeddings_and_headers_count_too(rows):
     for row in rows:
         row['embedding'] = row[INPUT] + '.npy'
         np.save(row['embedding'], np.ones(4))
+    np.save(rows[5]['embedding'], np.full(4, np.nan))
     rows[3]['offset'] = 9
     keys = {'reference_key': OTHER, 'reference_is_synchronized': False, 'embedding_key': 'embedding'}
     data = data_set('masking', rows[:6], keys=SKIP | keys | {'audio_duration': 0.25, 'max_duration': 1})
     for file in (rows[0][OTHER], rows[1]['embedding'], rows[2][TARGET]):
         corrupt(file)
-    lengthen(rows[4][OTHER], 30)
+    lengthen(rows[4][OTHER], 360)
+    lengthen(rows[5][OTHER], 7200)
     builders = [f'get_audio_to_target_with_{part}_dataset' for part in ('reference', 'embedding')]
-    assert run_ranks(1, usable_rows, [(builder, data) for builder in builders])[0] == [[1, 4, 5], [0, 4, 5]]
+    assert run_ranks(1, usable_rows, [(builder, data) for builder in builders])[0] == [[1, 4], [0, 4]]
 
 
 def test_mistake_in_a_setting_is_no_bad_sample(rows):

@@ -1,9 +1,11 @@
 # SPDX-FileCopyrightText: Copyright (c) 2026 The NeMo Steady contributors
 # SPDX-License-Identifier: Apache-2.0
 
+from pathlib import Path
+
 import pytest
 
-from tests.collections.other_models.corpus import corrupt, data_set
+from tests.collections.other_models.corpus import corrupt, data_set, lengthen
 from tests.collections.other_models.faults import FAULTS, SKIP, check_evaluation, check_padding_limit, check_skipping
 from tests.collections.other_models.runs import run, run_each
 from tests.multirank import run_ranks
@@ -40,8 +42,23 @@ def test_so_do_the_siblings(tmp_path):
 
 
 def test_batch_past_the_limit_is_refused(rows):
-    kinds = ['fastpitch', 'fastpitch_meta', 'hifigan_manifest', 'codec', 'codec_lhotse', 'magpie', 'magpie_lhotse']
+    kinds = ['fastpitch', 'fastpitch_meta', 'hifigan_manifest', 'codec', 'magpie', 'magpie_lhotse']
     check_padding_limit(rows, kinds)
+
+
+def test_codec_takes_a_segment_of_a_long_cut(rows):
+    lengthen(rows[0][TARGET], 600)
+    found = run_ranks(1, run, 'codec_lhotse', data_set('codec_lhotse', rows[:2], True, keys={'max_batch_mib': 1}))[0]
+    assert (found.error, found.report, found.steps) == ('', [], 1)
+
+
+def test_damaged_features_are_named(rows):
+    jobs = [(kind, data_set(kind, rows[:4], True, keys=SKIP)) for kind in ('fastpitch', 'fastpitch_meta')]
+    for file in Path(rows[0][AUDIO]).parent.glob('*/pitch/audio1.*'):
+        corrupt(file)
+    for found, suffix in zip(run_ranks(1, run_each, jobs)[0], ('pt', 'npy'), strict=True):
+        assert found.error == ''
+        assert [(Path(entry[AUDIO]).name, entry['line']) for entry in found.report] == [(f'audio1.{suffix}', 2)]
 
 
 def test_rows_with_codes_and_a_first_batch_that_is_wholly_bad(rows):

@@ -39,7 +39,9 @@ def draw(seed, folder):
     }
     if kind.endswith('lhotse'):
         settings['limit_train_batches'] = 2
-    train = data_set(kind, rows, True, shuffle=rng.random() < 0.7, num_workers=rng.choice([0, 0, 1]))
+    # The order of shuffled Lhotse data is among the results that change.
+    is_shuffled = rng.random() < 0.7 and not kind.endswith('lhotse')
+    train = data_set(kind, rows, True, shuffle=is_shuffled, num_workers=rng.choice([0, 0, 1]))
     held_out = rows[:1] * 2 * ranks if kind in DRAW_IN_VALIDATION else rows[: 2 * ranks]
     return ranks, kind, train, validation_set(kind, held_out), settings, rng.random() < 0.5
 
@@ -88,6 +90,10 @@ def fit(kind, train, validation, settings, has_user_code):
     callbacks = [gradient_monitor()] if has_user_code else []
     trainer = managed_trainer('run', saving={'monitor': 'val_loss', 'save_top_k': 1}, callbacks=callbacks, **settings)
     model = build(kind, trainer, with_own_dataset if has_user_code else None, train_ds=train, validation_ds=validation)
+    if kind == 'magpie_lhotse':
+        # Stock's Lhotse loader replaces the user's seed, which is among the results that change.
+        model.load_state_dict(build(kind).state_dict())
+        pl.seed_everything(0)
     trainer.fit(model)
     rates = [optimizer.param_groups[0]['lr'] for optimizer in trainer.optimizers]
     return nemo.__file__, trainer.global_step, rates, checksum(model.state_dict().values())

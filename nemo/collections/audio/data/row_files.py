@@ -3,10 +3,12 @@
 
 """Says which files an enhancement dataset reads for a row or a cut, for the bad-sample policy."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from lhotse import Recording
-from lhotse.cut import MixedCut
+from lhotse.cut import Cut, MixedCut
 
 from nemo.collections.common.data.checked_entries import ChecksEntries
 from nemo.collections.common.data.checked_rows import RowFiles
@@ -22,9 +24,11 @@ class ChecksSignalRows(ChecksEntries):
 
     collection: Any
     audio_processor: Any
+    __getitem__: Callable[[int], dict[str, torch.Tensor] | None]
     _first_usable = 0
+    _counts_good = True
 
-    def _typical_item(self: Any) -> Any:
+    def _typical_item(self) -> dict[str, torch.Tensor]:
         """The first usable item. It is read again for each batch's type check, which counts as no good sample."""
         self._counts_good = False
         try:
@@ -34,14 +38,16 @@ class ChecksSignalRows(ChecksEntries):
             self._counts_good = True
         return item
 
-    def _files_of(self, index: Any) -> RowFiles:
+    def _files_of(self, index: int) -> RowFiles:
         entry = self.collection[index]
-        own, others, arrays = (self._files(entry, f'{kind}_setup') for kind in ('sync', 'async', 'embedding'))
+        setups = (getattr(self.audio_processor, f'{kind}_setup', None) for kind in ('sync', 'async', 'embedding'))
+        own, others, arrays = (_files(entry, setup) for setup in setups)
         return RowFiles(audio_key(entry.audio_files, entry.offset), own, others, arrays, entry.offset, entry.duration)
 
-    def _files(self, entry: Any, setup: str) -> list[str]:
-        signals = getattr(getattr(self.audio_processor, setup, None), 'signals', ())
-        return [file for file in flatten([entry.audio_files.get(signal) for signal in signals]) if file]
+
+def _files(entry: Any, setup: object) -> list[str]:
+    files = flatten([entry.audio_files.get(signal) for signal in getattr(setup, 'signals', ())])
+    return [file for file in files if file]
 
 
 class ChecksSignalCuts:
@@ -51,7 +57,7 @@ class ChecksSignalCuts:
     REFERENCE_KEY: str
     EMBEDDING_KEY: str
 
-    def _parts_of(self, cut: Any) -> CutParts:
+    def _parts_of(self, cut: Cut) -> CutParts:
         speech = cut
         while isinstance(speech, MixedCut):
             speech = speech.first_non_padding_cut
@@ -62,4 +68,4 @@ class ChecksSignalCuts:
             if isinstance(custom.get(key), Recording)
         ]
         embedding = custom.get(self.EMBEDDING_KEY)
-        return CutParts(fields, [embedding] if hasattr(embedding, 'load') else [], [cut])
+        return CutParts(fields, [embedding] if hasattr(embedding, 'load') else [], [cut], [cut, *fields])

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
+from nemo.collections.common.data.bad_samples.checks import read_fault
+from nemo.collections.common.data.bad_samples.counts import DECODED
 from nemo.collections.common.data.checked_audio import (
     CollatesUsable,
     ManifestScreen,
@@ -49,13 +51,29 @@ class ChecksEntries(CollatesUsable):
     def _is_checked(self) -> bool:
         return self.manifest_screen is not None and self.manifest_screen.sample_guard.is_active
 
-    def _checked_audio(self, entry: Any, source: Any, **options: Any) -> Any:
+    def _checked_audio(self, entry: Any, source: Any, **options: Any) -> torch.Tensor | None:
         """What the featurizer makes of an entry's file, or None if the utterance is left out."""
         if not self._is_checked:
-            return self.featurizer.process(source, **options)  # type: ignore[attr-defined]
+            return self.featurizer.process(source, **options)  # type: ignore[attr-defined,no-any-return]
         name = source if isinstance(source, str) else entry.audio_file
         key = audio_key(entry.audio_file, entry.offset)
-        return guarded_audio(self, _Entry(key, name, options['offset'], options['duration']), source, **options)
+        row = _Entry(key, name, options['offset'], options['duration'])
+        audio: torch.Tensor | None = guarded_audio(self, row, source, **options)
+        return audio
+
+    def _checked_rttm(self, entry: Any, parse: Callable[..., torch.Tensor], **options: object) -> torch.Tensor | None:
+        """The targets that ``parse`` makes of an entry's RTTM file, or None if the session is left out."""
+        if self.manifest_screen is None or not self._is_checked or not entry.rttm_file:
+            return parse(**options)
+        guard = self.manifest_screen.sample_guard
+        try:
+            return guard.retries.read(functools.partial(parse, **options), entry.rttm_file)
+        except (OSError, ValueError, IndexError) as error:
+            sample = self.manifest_screen.sample(audio_key(entry.audio_file, entry.offset), entry.rttm_file)
+            cause = read_fault(error) if isinstance(error, OSError) else f"it can't be read as RTTM: {error}"
+            if not guard.rejects(sample, cause, DECODED, error=error):
+                raise
+        return None
 
 
 def collates_usable(collate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -73,7 +91,9 @@ def collates_usable(collate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 
 
 def longest_signal(item: object) -> torch.Tensor | None:
-    """An item's largest tensor. If that was cut from checked audio, it is the audio, which knows its file."""
+    """An item's largest tensor. If that was cut from checked audio, it learns which file that came from."""
     tensors = (leaf for leaf in tree_leaves(item) if isinstance(leaf, torch.Tensor))
     longest = max(tensors, key=torch.numel, default=None)
-    return longest._base if longest is not None and hasattr(longest._base, 'origin') else longest
+    if longest is not None and hasattr(longest._base, 'origin'):
+        vars(longest).setdefault('origin', vars(longest._base)['origin'])
+    return longest

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import soundfile
 import torch
+from torch.utils._pytree import tree_leaves
 
 from nemo.collections.common.data.bad_samples import checks
 from nemo.collections.common.data.bad_samples.checks import DecodingWatch, NotFiniteError, note_folder_if_present
 from nemo.collections.common.data.bad_samples.counts import DECODED
 from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually
 from nemo.collections.common.data.checked_entries import longest_signal
-from nemo.collections.common.manifest.durations import header_seconds, is_usable_duration
+from nemo.collections.common.manifest.durations import HOUR, header_seconds, is_usable_duration
 
 __all__ = ['RowFiles', 'checked_row']
 
@@ -36,6 +37,7 @@ class RowFiles(NamedTuple):
     arrays: Sequence[str] = ()  # saved by NumPy or torch
     offset: float | None = None
     duration: float | None = None
+    features: Callable[[], Sequence[str]] = tuple  # lists further arrays, after an error
 
 
 class _Fault(NamedTuple):
@@ -60,6 +62,8 @@ def checked_row(get_item: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
         guard = screen.sample_guard
         watch = _RowWatch(row, guard, screen.max_duration)
         item, fault = _read(functools.partial(get_item, dataset, index), watch, guard)
+        if fault is None and row.arrays and not all(map(_is_finite, tree_leaves(item))):
+            fault = _unreadable(row)
         if fault is not None:
             if guard.rejects(screen.sample(row.key, fault.file), fault.cause, DECODED, fault.usually, fault.error):
                 return None
@@ -87,6 +91,7 @@ class _RowWatch(DecodingWatch):
         self._file, self._offset = '', 0.0
         self._refused: _Fault | None = None
         self._too_short: _Fault | None = None
+        self._is_empty = False
 
     def __enter__(self) -> '_RowWatch':
         self.files_to_come, self.failed_attempt, self._refused, self._too_short = 0, None, None, None
@@ -96,9 +101,13 @@ class _RowWatch(DecodingWatch):
     def expect(self, source: Any, offset: float | None, seconds: float | None) -> None:
         self.files_to_come, self.failed_attempt = 1, None
         self._file, self._offset = str(source), offset or 0
-        row, is_own = self._row, self._file in self._row.own
+        row = self._row
         listed = row.duration if is_usable_duration(row.duration) else None
-        most = self._guard.most_seconds(listed, self._max_duration, is_own)
+        most = inf  # for an augmentor's files
+        if self._file in row.own:
+            most = self._guard.most_seconds(listed, self._max_duration)
+        elif self._file in row.others:  # of which the row's duration says nothing
+            most = max(HOUR, self._max_duration or self._guard.longest)
         wanted = seconds if seconds and seconds > 0 else inf
         # Only the header tells how much a read without an end would give.
         if wanted > most and (wanted := min(wanted, header_seconds(source, offset))) > most:
@@ -109,12 +118,14 @@ class _RowWatch(DecodingWatch):
         super().decoded(file, samples)
         left = file.frames / file.samplerate - self._offset
         if left < self._guard.shortest and self._file in self._row.own and (fault := self._guard.length_fault(left)):
-            self._too_short = _Fault(self._file, fault[0], usually=fault[1])
+            self._too_short, self._is_empty = _Fault(self._file, fault[0], usually=fault[1]), left <= 0
 
     def fault(self, error: Exception | None) -> _Fault | None:
         """What is wrong with the row's files, if anything, once the block has ended with this error or none."""
-        if error is None or (self._too_short and not self.files_to_come):
-            return self._too_short and self._too_short._replace(error=error)
+        if error is None:  # these models' frames may be far shorter than a recogniser's
+            return self._too_short if self._is_empty else None
+        if self._too_short and not self.files_to_come:
+            return self._too_short._replace(error=error)
         if not self.files_to_come:
             return _unreadable(self._row)
         error = self.failed_attempt or error
@@ -153,13 +164,20 @@ def _read(get_item: Callable[[], Any], watch: _RowWatch, guard: SampleGuard) -> 
     return outcome
 
 
+def _is_finite(values: object) -> bool:
+    return not isinstance(values, np.ndarray | torch.Tensor) or bool(torch.as_tensor(values).isfinite().all())
+
+
 def _unreadable(row: RowFiles) -> _Fault | None:
     """Finds a fault that was met outside the audio reader, in a header or in an array."""
-    for file in (*row.own, *row.others, *row.arrays):
+    arrays = *row.arrays, *row.features()
+    for file in (*row.own, *row.others, *arrays):
         offset = row.offset if file in row.own else None
         try:
-            if file in row.arrays:
-                np.load(file) if os.path.splitext(file)[1] == '.npy' else torch.load(file, map_location='cpu')
+            if file in arrays:
+                is_numpys = os.path.splitext(file)[1] == '.npy'
+                if not _is_finite(np.load(file) if is_numpys else torch.load(file, map_location='cpu')):
+                    return _Fault(file, checks.NOT_FINITE)
             elif not header_seconds(file, offset) and offset:
                 raise soundfile.SoundFileError("no audio is left")
         except Exception as error:

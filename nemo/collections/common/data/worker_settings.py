@@ -63,7 +63,9 @@ def loader_from_params(
         keeps_workers: Whether workers persist, if ``params`` doesn't say.
     """
     settings = dict(params)
-    if keeps_workers and settings.get('num_workers') and settings.get('persistent_workers') is None:
+    if settings.get('persistent_workers') is not None:  # torch takes any truth value
+        settings['persistent_workers'] = bool(settings['persistent_workers'])
+    elif keeps_workers and settings.get('num_workers'):
         settings['persistent_workers'] = True
     others = {key: value for key, value in params.items() if key not in WORKER_KEYS}
     return loader_from_config(settings, **arguments, **others)

@@ -161,16 +161,10 @@ class SampleGuard:
             return f"too short to featurise, at {seconds * 1000:.3g} ms", Usually.USED
         return None
 
-    def most_seconds(self, listed: float | None, max_duration: float | None = None, is_own: bool = False) -> float:
-        """The most that may be decoded of a file that is read to its end, whatever its row says.
-
-        Jobs do train on files that are somewhat longer than listed, and a reference may be of any length.
-
-        Args:
-            is_own: Whether the row's duration, and so ``max_duration``, is about this file.
-        """
+    def most_seconds(self, listed: float | None, max_duration: float | None = None) -> float:
+        """The most that may be decoded of a file that is read to its end. Jobs do train on understated durations."""
         stated = 2 * max(listed or 0, max_duration or 0) or inf
-        return min(self.longest, stated if is_own and max_duration else max(stated, _HARMLESS_SECONDS))
+        return min(self.longest, stated if max_duration else max(stated, _HARMLESS_SECONDS))
 
     def alignment_fault(self, tokens: Any, seconds: float) -> str | None:
         """Says so if the audio has no frame for each token, and for CTC's blank between equal ones."""

@@ -50,6 +50,7 @@ def with_guarded_audio(dataset: Any) -> Any:
     if hasattr(type(dataset), '_parts_of'):  # see checked_fields
         dataset = copy.copy(dataset) if 'sample_guard' in vars(dataset) else dataset
         dataset.sample_guard = guard_of_new_data()
+        dataset.sample_guard.has_max_duration |= getattr(dataset, '_reads_only_fields', False)
     load = getattr(dataset, 'load_audio', None)
     while hasattr(load, '_load'):
         dataset, load = copy.copy(dataset), load._load  # type: ignore[union-attr]

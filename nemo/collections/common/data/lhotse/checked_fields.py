@@ -4,18 +4,21 @@
 """Checks cuts whose dataset loads custom fields, such as a target recording, a context or codes."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import soundfile
 import torch
-from lhotse import Recording
+from lhotse import CutSet, Recording
+from lhotse.array import Array, TemporalArray
+from lhotse.cut import Cut
 
 from nemo.collections.common.data.bad_samples import checks
 from nemo.collections.common.data.bad_samples.counts import DECODED, Sample
 from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually, check_padding
-from nemo.collections.common.data.lhotse.checked_audio import audio_fault, usual_action, without_cuts
+from nemo.collections.common.data.lhotse.checked_audio import DROPPED_BY_LHOTSE, audio_fault, usual_action, without_cuts
 from nemo.collections.common.data.lhotse.checked_cuts import sample_of_cut, source_of
 from nemo.collections.common.manifest.durations import header_seconds
 
@@ -25,12 +28,13 @@ __all__ = ['CutParts', 'checked_fields', 'stretch_of']
 class CutParts(NamedTuple):
     """What a dataset's ``_parts_of(cut)`` says that it loads."""
 
-    fields: list[Any]  # a cut for each stretch of a custom recording
-    arrays: list[Any]
-    tolerated: list[Any]  # cuts that Lhotse drops if they fail
+    fields: list[Cut]  # a cut for each stretch of a custom recording
+    arrays: list[Array | TemporalArray]
+    tolerated: list[Cut]  # cuts that Lhotse drops if they fail
+    padded: Sequence[Cut]  # those of all these that enter the batch whole
 
 
-def stretch_of(recording: Recording, cut: Any = None) -> Any:
+def stretch_of(recording: Recording, cut: Cut | None = None) -> Cut:
     """A custom recording as a cut: all of it, or the part that is aligned with another cut."""
     whole = recording.to_cut()
     if cut is not None:
@@ -42,7 +46,7 @@ def checked_fields(get_batch: Callable[[Any, Any], Any]) -> Callable[[Any, Any],
     """For ``__getitem__``. The cuts are examined one by one only after a batch has gone wrong. None if all are bad."""
 
     @functools.wraps(get_batch)
-    def get_checked(dataset: Any, cuts: Any) -> Any:
+    def get_checked(dataset: Any, cuts: CutSet) -> Any:
         guard: SampleGuard | None = getattr(dataset, 'sample_guard', None)
         if guard is None or not guard.is_active:
             return get_batch(dataset, cuts)
@@ -50,19 +54,22 @@ def checked_fields(get_batch: Callable[[Any, Any], Any]) -> Callable[[Any, Any],
         if bad := _positions(_is_oversized(one, guard) for one in parts):
             return None if (rest := without_cuts(cuts, bad)) is None else get_checked(dataset, rest)
         audio = [cut for one in parts for cut in (*one.tolerated, *one.fields)]
-        if longest := max(audio, key=lambda cut: cut.num_samples or 0, default=None):
-            check_padding(len(parts), longest.num_samples or 0, guard.max_batch_mib, lambda: sample_of_cut(longest))
+        if longest := max((cut for one in parts for cut in one.padded), key=_samples, default=None):
+            check_padding(len(parts), _samples(longest), guard.max_batch_mib, lambda: sample_of_cut(longest))
 
-        batch = None
+        batch, failure = None, None
         try:
             batch = get_batch(dataset, cuts)
         except Exception as error:
             if checks.is_machine_fault(error):
                 raise
+            failure = error
         if batch is None or not _is_sound(batch, len(parts)):
             if bad := _positions(_is_rejected(cut, one, guard) for cut, one in zip(cuts, parts, strict=True)):
                 return None if (rest := without_cuts(cuts, bad)) is None else get_checked(dataset, rest)
-            batch = get_batch(dataset, cuts)  # a passing fault, or one that isn't a file's and now raises
+            if failure and not isinstance(failure, (OSError, soundfile.SoundFileError, *DROPPED_BY_LHOTSE)):
+                raise failure  # and no retry, in which the next random draw could hide it
+            batch = get_batch(dataset, cuts)  # after a passing fault
         guard.accepts(DECODED, len(parts))
         for file in map(_file_of, audio):
             checks.note_folder_if_present(file)
@@ -75,7 +82,11 @@ def _positions(verdicts: Iterable[bool]) -> set[int]:
     return {position for position, is_bad in enumerate(verdicts) if is_bad}
 
 
-def _file_of(cut: Any) -> str | None:
+def _samples(cut: Cut) -> int:
+    return cut.num_samples or 0
+
+
+def _file_of(cut: Cut) -> str | None:
     source = source_of(cut)
     return str(source.source) if source and source.type == 'file' else None
 
@@ -99,7 +110,7 @@ def _is_oversized(parts: CutParts, guard: SampleGuard) -> bool:
     return False
 
 
-def _is_rejected(owner: Any, parts: CutParts, guard: SampleGuard) -> bool:
+def _is_rejected(owner: Cut, parts: CutParts, guard: SampleGuard) -> bool:
     for position, cut in enumerate((*parts.tolerated, *parts.fields)):
         if (fault := audio_fault(cut, guard.retries)) is not None:
             culprit, cause, error = fault
@@ -108,9 +119,11 @@ def _is_rejected(owner: Any, parts: CutParts, guard: SampleGuard) -> bool:
     for array in parts.arrays:
         stored = getattr(array, 'array', array)
         name = f'{stored.storage_path}/{stored.storage_key}' if isinstance(stored.storage_key, str) else None
+        sample = Sample(None, None, name) if name else sample_of_cut(owner)
         try:
-            guard.retries.read(array.load, name)
+            values = guard.retries.read(array.load, name)
         except Exception as failure:
-            sample = Sample(None, None, name) if name else sample_of_cut(owner)
             return guard.rejects(sample, checks.read_fault(failure), DECODED, error=failure)
+        if not np.isfinite(values).all():
+            return guard.rejects(sample, checks.NOT_FINITE, DECODED)
     return False
