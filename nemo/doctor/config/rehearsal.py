@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import AcceleratorRegistry
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import StrategyRegistry
 from omegaconf import DictConfig, OmegaConf
 from torch.utils.data import DataLoader, IterableDataset
 
-from nemo.core.classes import ModelPT
+from nemo.core.classes.modelPT import ModelPT
 from nemo.doctor.config.plan import Plan
 from nemo.doctor.config.recipe import one_line
 from nemo.doctor.data.pool import outcomes

@@ -237,7 +237,8 @@ class Checker:
     def _count(self, sample: Any, seconds: float, tokens: list[int]) -> None:
         self.results.add_utterance(seconds)
         if self._settings.tokenizer:
-            self.results.token_rates.append((*sample, len(tokens) / seconds))
+            manifest, place, audio = sample
+            self.results.token_rates.append((manifest, place, audio, len(tokens) / seconds))
 
     def _stops(self, manifest: str, place: Place, audio: Any, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}"

@@ -126,7 +126,7 @@ def _data_configs(recipe: DictConfig, findings: list[Finding]) -> Iterator[tuple
             continue
         for name, config in separate_sets(section_name, resolved):
             if config.get('multi_config'):
-                shared = {key: config.get(key) for key in _POLICY_KEYS} | {'use_lhotse': True}
+                shared: Any = {key: config.get(key) for key in _POLICY_KEYS} | {'use_lhotse': True}
                 parts = ((key, part) for key, part in config.items() if isinstance(part, DictConfig))
                 lhotse = ((f'{name}.{key}', DictConfig({**part, **shared})) for key, part in parts)
                 yield from ((key, part) for key, part in lhotse if any(map(part.get, _SOURCE_KEYS)))

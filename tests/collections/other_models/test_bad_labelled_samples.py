@@ -89,7 +89,8 @@ def test_pair_with_a_bad_file_is_skipped(rows):
         {AUDIO: [row[AUDIO], row['target_filepath']], 'duration': 0.2, 'label': '01'[n % 2]}
         for n, row in enumerate(rows)
     ]
-    data = data_set('speaker', rows[:3], keys=SKIP | {'is_audio_pair': True, 'labels': ['0', '1'], 'max_duration': 0.25})
+    keys = {'is_audio_pair': True, 'labels': ['0', '1'], 'max_duration': 0.25}
+    data = data_set('speaker', rows[:3], keys=SKIP | keys)
     Path(data['manifest_filepath']).write_text('\n'.join(map(json.dumps, pairs[:4])))
     corrupt(rows[2]['target_filepath'])
     found = run_ranks(1, run, 'speaker', None, data)[0]

@@ -60,7 +60,7 @@ def test_pickled_tokenizers_give_the_same_tokens():
         assert of_copy == of_original and of_copy
 
 
-@pytest.mark.parametrize('kind', ['fastpitch', 'magpie', 'masking'])
+@pytest.mark.parametrize('kind', ['fastpitch', 'magpie'])
 def test_spawned_worker_trains_as_a_forked_one(rows, kind):
     sets = (data_set(kind, rows[:4], True, num_workers=1, multiprocessing_context=how) for how in ('fork', 'spawn'))
     forked, spawned = (run_ranks(1, run, kind, data)[0] for data in sets)

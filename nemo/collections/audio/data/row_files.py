@@ -3,7 +3,6 @@
 
 """Says which files an enhancement dataset reads for a row or a cut, for the bad-sample policy."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,7 +23,6 @@ class ChecksSignalRows(ChecksEntries):
 
     collection: Any
     audio_processor: Any
-    __getitem__: Callable[[int], dict[str, torch.Tensor] | None]
     _first_usable = 0
     _counts_good = True
 
@@ -32,11 +30,11 @@ class ChecksSignalRows(ChecksEntries):
         """The first usable item. It is read again for each batch's type check, which counts as no good sample."""
         self._counts_good = False
         try:
-            while (item := self[self._first_usable]) is None:
+            while (item := self[self._first_usable]) is None:  # type: ignore[index]
                 self._first_usable += 1
         finally:
             self._counts_good = True
-        return item
+        return item  # type: ignore[no-any-return]
 
     def _files_of(self, index: int) -> RowFiles:
         entry = self.collection[index]

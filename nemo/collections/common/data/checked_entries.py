@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from nemo.collections.common.data.bad_samples.checks import read_fault
-from nemo.collections.common.data.bad_samples.counts import DECODED
+from nemo.collections.common.data.bad_samples.counts import DECODED, Sample
 from nemo.collections.common.data.checked_audio import (
     CollatesUsable,
     ManifestScreen,
@@ -69,7 +69,8 @@ class ChecksEntries(CollatesUsable):
         try:
             return guard.retries.read(functools.partial(parse, **options), entry.rttm_file)
         except (OSError, ValueError, IndexError) as error:
-            sample = self.manifest_screen.sample(audio_key(entry.audio_file, entry.offset), entry.rttm_file)
+            manifest, line = self.manifest_screen.places.of(audio_key(entry.audio_file, entry.offset))
+            sample = Sample(manifest, line, entry.rttm_file)
             cause = read_fault(error) if isinstance(error, OSError) else f"it can't be read as RTTM: {error}"
             if not guard.rejects(sample, cause, DECODED, error=error):
                 raise

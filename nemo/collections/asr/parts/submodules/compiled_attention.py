@@ -15,7 +15,9 @@ __all__ = ['flex_attention_compiled']
 
 def flex_attention_compiled(*args: Any, **kwargs: Any) -> Any:
     """Takes the arguments of ``flex_attention``. In a model that is compiled whole, it joins that graph."""
-    return (flex_attention if torch.compiler.is_dynamo_compiling() else _compiled())(*args, **kwargs)
+    if torch.compiler.is_dynamo_compiling():
+        return flex_attention(*args, **kwargs)
+    return _compiled()(*args, **kwargs)
 
 
 @cache

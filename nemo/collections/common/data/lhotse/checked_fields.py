@@ -18,7 +18,12 @@ from lhotse.cut import Cut
 from nemo.collections.common.data.bad_samples import checks
 from nemo.collections.common.data.bad_samples.counts import DECODED, Sample
 from nemo.collections.common.data.bad_samples.policy import SampleGuard, Usually, check_padding
-from nemo.collections.common.data.lhotse.checked_audio import DROPPED_BY_LHOTSE, audio_fault, usual_action, without_cuts
+from nemo.collections.common.data.lhotse.checked_audio import (
+    DROPPED_BY_LHOTSE,
+    audio_fault,
+    usual_action,
+    without_cuts,
+)
 from nemo.collections.common.data.lhotse.checked_cuts import sample_of_cut, source_of
 from nemo.collections.common.manifest.durations import header_seconds
 
