@@ -30,6 +30,9 @@ from nemo.collections.common.manifest.durations import header_seconds
 __all__ = ['CutParts', 'checked_fields', 'stretch_of']
 
 
+_READ_ERRORS = OSError, soundfile.SoundFileError, *DROPPED_BY_LHOTSE
+
+
 class CutParts(NamedTuple):
     """What a dataset's ``_parts_of(cut)`` says that it loads."""
 
@@ -72,7 +75,8 @@ def checked_fields(get_batch: Callable[[Any, Any], Any]) -> Callable[[Any, Any],
         if batch is None or not _is_sound(batch, len(parts)):
             if bad := _positions(_is_rejected(cut, one, guard) for cut, one in zip(cuts, parts, strict=True)):
                 return None if (rest := without_cuts(cuts, bad)) is None else get_checked(dataset, rest)
-            if failure and not isinstance(failure, (OSError, soundfile.SoundFileError, *DROPPED_BY_LHOTSE)):
+            # Where Lhotse has dropped every cut, the error is that of an empty batch.
+            if failure and not isinstance(failure, _READ_ERRORS) and not parts[0].tolerated:
                 raise failure  # and no retry, in which the next random draw could hide it
             batch = get_batch(dataset, cuts)  # after a passing fault
         guard.accepts(DECODED, len(parts))
