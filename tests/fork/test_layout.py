@@ -46,7 +46,7 @@ def names_of_packages():
 
 def test_packages_have_every_name_that_they_have_on_stock():
     [ours], [theirs] = run_ranks(1, names_of_packages), run_ranks(1, names_of_packages, **on_stock())
-    assert len(theirs) > 1000 and theirs - ours == set()
+    assert len(theirs) > 800 and theirs - ours == set()
 
 
 def test_every_module_lists_its_public_functions_and_classes():

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 from nemo.collections.common.parts.preprocessing import collections, parsers
 
 pytestmark = pytest.mark.unit
-ROWS = 10_000
+ROWS = 40_000  # a worker also dirties a fixed number of pages, which depends on what the process did before
 USAGE = Path('/proc/self/smaps_rollup')
 TEXT = {'parser': parsers.make_parser(list(' adeimor'))}
 INDEXED = {'index_by_file_id': True}

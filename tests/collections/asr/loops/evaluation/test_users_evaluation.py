@@ -204,7 +204,10 @@ def check_drawn_deals():
         steps = list(zip(*by_rank, strict=True))
         real = [item for step in steps for batch in step if not isinstance(batch, Filler) for item in batch]
         assert sorted(real) == list(range(sum(lengths))), seed
-        assert not any(isinstance(batch, Filler) for step in steps[:-1] for batch in step), seed
+        if sizes is Sizes.WHOLE:
+            assert sorted(batch for step in steps for batch in step if not isinstance(batch, Filler)) == batches, seed
+        else:
+            assert not any(isinstance(batch, Filler) for step in steps[:-1] for batch in step), seed
         for step in steps:
             found = {len(batch.batch if isinstance(batch, Filler) else batch) for batch in step}
             assert 0 < min(found) <= max(found) <= max(lengths) and (sizes is Sizes.FREE or len(found) == 1), seed
