@@ -100,6 +100,28 @@ def test_references_embeddings_and_headers_count_too(rows):
     assert run_ranks(1, usable_rows, [(builder, data) for builder in builders])[0] == [[1, 4], [0, 4]]
 
 
+def with_stored_embeddings(data, rows):
+    import lhotse
+
+    cuts = lhotse.load_manifest(data['cuts_path'])
+    with lhotse.NumpyFilesWriter(Path(data['cuts_path']).parent) as writer:
+        for cut, row in zip(cuts, rows, strict=True):
+            cut.embedding_vector = writer.store_array(cut.id, np.load(row['embedding']))
+    cuts.to_file(data['cuts_path'])
+    return data
+
+
+def test_embedding_may_be_a_log_mask(rows):
+    for row, value in zip(rows, [-np.inf, np.nan, -np.inf, 1], strict=False):
+        row['embedding'] = row[INPUT] + '.npy'
+        np.save(row['embedding'], np.array([0, value], 'float32'))
+    plain = data_set('masking', rows[:4], keys=SKIP | {'embedding_key': 'embedding'})
+    assert run_ranks(1, usable_rows, [('get_audio_to_target_with_embedding_dataset', plain)])[0] == [[0, 2, 3]]
+    cuts = with_stored_embeddings(data_set('masking_lhotse', rows[:4], keys=SKIP), rows[:4])
+    ((lengths, _),) = run_ranks(1, lengths_and_peak, [('masking_lhotse', cuts)])[0]
+    assert lengths == [2304, 2560, 2688]
+
+
 def test_mistake_in_a_setting_is_no_bad_sample(rows):
     jobs = [('masking', data_set('masking', rows[:2], keys=SKIP | {'input_channel_selector': 3}))]
     (found,) = run_ranks(1, run_each, jobs)[0]

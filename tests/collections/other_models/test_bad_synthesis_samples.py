@@ -61,6 +61,22 @@ def test_damaged_features_are_named(rows):
         assert [(Path(entry[AUDIO]).name, entry['line']) for entry in found.report] == [(f'audio1.{suffix}', 2)]
 
 
+def with_own_reader(kind, data, rows):
+    from nemo.collections.tts.data import text_to_speech_dataset, vocoder_dataset
+
+    text_to_speech_dataset.read_manifest = vocoder_dataset.read_manifest = lambda manifest: rows
+    return run(kind, data)
+
+
+@pytest.mark.parametrize('kind', ['fastpitch_meta', 'codec'])
+def test_script_may_replace_the_manifest_reader(rows, kind):
+    data = data_set(kind, rows[:8], True, keys=SKIP)
+    corrupt(rows[1][AUDIO])
+    found = run_ranks(1, with_own_reader, kind, data, rows[:4])[0]
+    assert (found.error, found.steps) == ('', 2)
+    assert [entry[AUDIO] for entry in found.report] == [rows[1][AUDIO]]
+
+
 def test_rows_with_codes_and_a_first_batch_that_is_wholly_bad(rows):
     """The rank then makes a batch itself, and this dataset has its tokenizer only in a worker."""
     import torch

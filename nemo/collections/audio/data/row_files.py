@@ -40,7 +40,8 @@ class ChecksSignalRows(ChecksEntries):
         entry = self.collection[index]
         setups = (getattr(self.audio_processor, f'{kind}_setup', None) for kind in ('sync', 'async', 'embedding'))
         own, others, arrays = (_files(entry, setup) for setup in setups)
-        return RowFiles(audio_key(entry.audio_files, entry.offset), own, others, arrays, entry.offset, entry.duration)
+        key = audio_key(entry.audio_files, entry.offset)
+        return RowFiles(key, own, others, arrays, entry.offset, entry.duration, allows_infinity=True)
 
 
 def _files(entry: Any, setup: object) -> list[str]:

@@ -38,6 +38,7 @@ class RowFiles(NamedTuple):
     offset: float | None = None
     duration: float | None = None
     features: Callable[[], Sequence[str]] = tuple  # lists further arrays, after an error
+    allows_infinity: bool = False  # in its arrays, which may be log-masks for the user's own code
 
 
 class _Fault(NamedTuple):
@@ -62,7 +63,7 @@ def checked_row(get_item: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
         guard = screen.sample_guard
         watch = _RowWatch(row, guard, screen.max_duration)
         item, fault = _read(functools.partial(get_item, dataset, index), watch, guard)
-        if fault is None and row.arrays and not all(map(_is_finite, tree_leaves(item))):
+        if fault is None and row.arrays and not all(_is_sound(one, row) for one in tree_leaves(item)):
             fault = _unreadable(row)
         if fault is not None:
             if guard.rejects(screen.sample(row.key, fault.file), fault.cause, DECODED, fault.usually, fault.error):
@@ -164,8 +165,11 @@ def _read(get_item: Callable[[], Any], watch: _RowWatch, guard: SampleGuard) -> 
     return outcome
 
 
-def _is_finite(values: object) -> bool:
-    return not isinstance(values, np.ndarray | torch.Tensor) or bool(torch.as_tensor(values).isfinite().all())
+def _is_sound(values: object, row: RowFiles) -> bool:
+    if not isinstance(values, np.ndarray | torch.Tensor):
+        return True
+    tensor = torch.as_tensor(values)
+    return not tensor.isnan().any() if row.allows_infinity else bool(tensor.isfinite().all())
 
 
 def _unreadable(row: RowFiles) -> _Fault | None:
@@ -176,7 +180,7 @@ def _unreadable(row: RowFiles) -> _Fault | None:
         try:
             if file in arrays:
                 is_numpys = os.path.splitext(file)[1] == '.npy'
-                if not _is_finite(np.load(file) if is_numpys else torch.load(file, map_location='cpu')):
+                if not _is_sound(np.load(file) if is_numpys else torch.load(file, map_location='cpu'), row):
                     return _Fault(file, checks.NOT_FINITE)
             elif not header_seconds(file, offset) and offset:
                 raise soundfile.SoundFileError("no audio is left")

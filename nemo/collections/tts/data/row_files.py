@@ -3,10 +3,12 @@
 
 """Says which files a speech synthesis dataset reads for a row or a cut, for the bad-sample policy."""
 
+import inspect
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lhotse.cut import Cut
 
@@ -16,9 +18,10 @@ from nemo.collections.common.data.checked_rows import RowFiles
 from nemo.collections.common.data.lhotse.checked_fields import CutParts, stretch_of
 from nemo.collections.tts.parts.preprocessing.features import _get_feature_filepath
 
-__all__ = ['ChecksListedFiles', 'ChecksSamples', 'ChecksSpeechCuts', 'size_of_listed']
+__all__ = ['ChecksListedFiles', 'ChecksSamples', 'ChecksSpeechCuts', 'size_of_listed', 'with_on_row']
 
 
+Result = TypeVar('Result')
 _TARGET, _TARGET_CODES = 'audio_filepath', 'target_audio_codes_path'
 _CONTEXT, _CONTEXT_CODES = 'context_audio_filepath', 'context_audio_codes_path'
 _CACHES = 'log_mel', 'pitch', 'voiced_mask', 'p_voiced', 'energy'
@@ -33,6 +36,12 @@ def size_of_listed(path: str) -> int:
         if not will_skip():
             raise
         return 0
+
+
+def with_on_row(read: Callable[..., Result], on_row: Callable[..., None] | None) -> Callable[..., Result]:
+    """Gives a manifest reader its ``on_row``. One that a script has put in its place may take none."""
+    takes_it = 'on_row' in inspect.signature(read, follow_wrapped=False).parameters
+    return partial(read, on_row=on_row) if takes_it else read
 
 
 class ChecksListedFiles(ChecksEntries):

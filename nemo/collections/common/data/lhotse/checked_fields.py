@@ -51,7 +51,7 @@ def stretch_of(recording: Recording, cut: Cut | None = None) -> Cut:
 
 
 def checked_fields(get_batch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """For ``__getitem__``. The cuts are examined one by one only after a batch has gone wrong. None if all are bad."""
+    """For ``__getitem__``. Cuts are decoded one by one only after a batch has gone wrong. None if all are bad."""
 
     @functools.wraps(get_batch)
     def get_checked(dataset: Any, cuts: CutSet) -> Any:
@@ -101,9 +101,12 @@ def _file_of(cut: Cut) -> str | None:
 
 
 def _is_sound(batch: dict[str, Any], utterances: int) -> bool:
-    tensors = [value for value in batch.values() if isinstance(value, torch.Tensor)]
-    signals = (tensor for tensor in tensors if tensor.dtype == torch.float32)
-    return len(tensors[0]) == utterances and all(map(checks.is_finite, signals))
+    tensors = {name: value for name, value in batch.items() if isinstance(value, torch.Tensor)}
+    # An embedding may be a log-mask for the user's own code.
+    if (embedding := tensors.pop('embedding_signal', None)) is not None and embedding.isnan().any():
+        return False
+    signals = (tensor for tensor in tensors.values() if tensor.dtype == torch.float32)
+    return len(next(iter(tensors.values()))) == utterances and all(map(checks.is_finite, signals))
 
 
 def _is_oversized(parts: CutParts, guard: SampleGuard) -> bool:
@@ -133,6 +136,6 @@ def _is_rejected(owner: Cut, parts: CutParts, guard: SampleGuard) -> bool:
             values = guard.retries.read(array.load, name)
         except Exception as failure:
             return guard.rejects(sample, checks.read_fault(failure), DECODED, error=failure)
-        if not np.isfinite(values).all():
+        if np.isnan(values).any():
             return guard.rejects(sample, checks.NOT_FINITE, DECODED)
     return False
