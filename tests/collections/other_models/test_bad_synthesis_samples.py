@@ -77,6 +77,23 @@ def test_script_may_replace_the_manifest_reader(rows, kind):
     assert [entry[AUDIO] for entry in found.report] == [rows[1][AUDIO]]
 
 
+def with_own_preprocessing(data):
+    from nemo.collections.tts.data import vocoder_dataset
+
+    usual = vocoder_dataset.preprocess_manifest
+
+    def first_four(dataset_name, dataset, min_duration, max_duration):
+        return [part[:4] for part in usual(dataset_name, dataset, min_duration, max_duration)]
+
+    vocoder_dataset.preprocess_manifest = first_four
+    return run('codec', data)
+
+
+def test_script_may_replace_the_vocoders_preprocessing(rows):
+    found = run_ranks(1, with_own_preprocessing, data_set('codec', rows[:8], True))[0]
+    assert (found.error, found.steps) == ('', 2)
+
+
 def test_rows_with_codes_and_a_first_batch_that_is_wholly_bad(rows):
     """The rank then makes a batch itself, and this dataset has its tokenizer only in a worker."""
     import torch
